@@ -1,0 +1,1 @@
+"""The events of the log: their Avro schemas, their models, the codec and the error types."""
