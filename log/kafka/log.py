@@ -1,0 +1,194 @@
+"""A Kafka topic as the log, read through a local mirror in the embedded log's format."""
+
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from threadlog.log.embedded import LocalReads
+from threadlog.log.interface import IDENTITY_ENTRY, Identity, Outgoing
+from threadlog.log.kafka.address import KafkaAddress
+from threadlog.log.kafka.clients import Fetcher, Sender
+from threadlog.log.kafka.topics import RECORD_SETTINGS, Topics, require_safe
+from threadlog.log.record_file import RecordFile
+from threadlog.log.slots import Slot
+from threadlog.schemas.errors import (
+    LogDamaged,
+    LogMismatch,
+    LogNotFound,
+    LogUnavailable,
+    WriteOutcomeUnknown,
+)
+
+MIRROR_FILE = "mirror.sqlite"
+_TOPIC_ID_ENTRY = "kafka/topic-id"
+
+
+class KafkaLog(LocalReads):
+    """Records are in the topic `name`, and the catalog in `name.catalog`."""
+
+    is_local = False
+
+    def __init__(
+        self, address: KafkaAddress, *, create_as: Identity | None, timeout_seconds: float, cache_dir: Path
+    ) -> None:
+        self.kafka = address
+        self.address = str(address)
+        self.timeout_seconds = timeout_seconds
+        self._topic, self._catalog_topic = address.name, f"{address.name}.catalog"
+        self._catalog: dict[str, str] = {}
+        self._catalog_end = 0
+        self._fetch_lock = threading.Lock()
+        self._mirror_lock = threading.Lock()
+        with ExitStack() as resources, Topics.connect(address, timeout_seconds) as topics:
+            self._sender = Sender(address, timeout_seconds)
+            resources.callback(self._sender.close)
+            self._fetcher = Fetcher(address, timeout_seconds)
+            resources.callback(self._fetcher.close)
+            self.identity, topic_id = self._identify(topics, create_as)
+            self.slot = Slot.take(cache_dir / f"{self.identity.log_id}-{topic_id}")
+            resources.callback(self.slot.release)
+            self.file = self._open_mirror()
+            resources.callback(self.file.close)
+            self._check_continuity()
+            self._resources = resources.pop_all()
+
+    def _identify(self, topics: Topics, create_as: Identity | None) -> tuple[Identity, str]:
+        records, catalog = topics.find(self._topic), topics.find(self._catalog_topic)
+        if catalog is None or IDENTITY_ENTRY not in self.catalog():
+            if create_as is None:
+                raise LogNotFound(f"there is no log at {self.address}")
+            records = records or topics.ensure(self._topic, create_as.partitions, RECORD_SETTINGS)
+            require_safe(self._topic, records)
+            holds_records = any(self._fetcher.ends(self._topic, range(records.partitions)).values())
+            catalog = topics.ensure(self._catalog_topic, 1, {"cleanup.policy": "delete"})
+            if holds_records and IDENTITY_ENTRY not in self.catalog():
+                raise LogMismatch(f"topic {self._topic} holds records, but no threadlog catalog describes it")
+            identity = replace(create_as, partitions=records.partitions)
+            self.describe({_TOPIC_ID_ENTRY: records.topic_id, IDENTITY_ENTRY: identity.as_text()})
+        entries = self.catalog()
+        identity = Identity.parse(entries[IDENTITY_ENTRY])
+        records = records or topics.find(self._topic)
+        if records is None or records.topic_id != entries[_TOPIC_ID_ENTRY]:
+            raise LogMismatch(f"topic {self._topic} was deleted or recreated since this log began")
+        require_safe(self._topic, records)
+        require_safe(self._catalog_topic, catalog)
+        # Partitions added later stay empty: threads are routed by the count that the catalog holds.
+        return identity, records.topic_id
+
+    def _open_mirror(self) -> RecordFile:
+        try:
+            return RecordFile(
+                self.slot.path / MIRROR_FILE, durable=False, timeout_seconds=self.timeout_seconds
+            )
+        except LogDamaged:
+            self.slot.clear()
+            return RecordFile(
+                self.slot.path / MIRROR_FILE, durable=False, timeout_seconds=self.timeout_seconds
+            )
+
+    def _check_continuity(self) -> None:
+        partitions = range(self.identity.partitions)
+        for partition, offset in self._fetcher.beginnings(self._topic, partitions).items():
+            if offset > 0:
+                raise LogDamaged(f"{self.address} has lost partition {partition} up to offset {offset}")
+        mirrored = self.ends()
+        self._require_no_shorter(self._fetcher.ends(self._topic, partitions), mirrored)
+        self._mirror({partition: end for partition, end in enumerate(mirrored) if end})
+
+    def append(self, records: Sequence[Outgoing]) -> list[int]:
+        before = self.ends()
+        seqs = [offset + 1 for offset in self._sender.send(self._topic, records)]
+        placed = [(record.partition, seq, record.value) for record, seq in zip(records, seqs, strict=True)]
+        self._require_no_shorter({partition: seq - 1 for partition, seq, _ in reversed(placed)}, before)
+        try:
+            if behind := self._mirror_own(placed):
+                with self._fetching():
+                    mirrored = self.ends()
+                    self._mirror({number: seq for number, seq in behind.items() if seq > mirrored[number]})
+        except LogUnavailable as error:
+            raise WriteOutcomeUnknown(f"a write was stored but could not be read back: {error}") from error
+        return seqs
+
+    def _mirror_own(self, placed: Sequence[tuple[int, int, bytes]]) -> dict[int, int]:
+        """Records that follow straight on the mirror need no fetch. Return the seqs still to reach."""
+        with self._mirror_lock:
+            ends, adjoining, behind = list(self.ends()), [], {}
+            for partition, seq, value in placed:
+                if seq == ends[partition] + 1:
+                    ends[partition] = seq
+                    adjoining.append((partition, seq, value))
+                elif seq > ends[partition]:
+                    behind[partition] = seq
+            if adjoining:
+                self.file.place(adjoining, {})
+        return behind
+
+    def sync(self, partitions: Collection[int]) -> None:
+        with self._fetching():
+            before = self.ends()
+            ends = self._fetcher.ends(self._topic, partitions)
+            self._require_no_shorter(ends, before)
+            mirrored = self.ends()
+            self._mirror({partition: end for partition, end in ends.items() if end > mirrored[partition]})
+
+    def _mirror(self, targets: Mapping[int, int]) -> None:
+        """Fetch up to the target seqs. Each fetch overlaps the mirror, to notice a rewritten partition."""
+        mirrored = self.ends()
+        spans = {partition: range(max(mirrored[partition] - 1, 0), seq) for partition, seq in targets.items()}
+        for partition, fetched, position in self._fetcher.fetch(self._topic, spans):
+            # A record with no value is an erasure's tombstone, which only the broker has use for.
+            present = [record for record in fetched if record.value is not None]
+            with self._mirror_lock:
+                end = self.ends()[partition]
+                self._require_same(partition, [record for record in present if record.offset < end])
+                new = [(partition, r.offset + 1, bytes(r.value)) for r in present if r.offset >= end]
+                if position > end:
+                    self.file.place(new, {partition: position})
+
+    def _require_same(self, partition: int, fetched: Sequence[Any]) -> None:
+        mirrored = self.get(partition, [record.offset + 1 for record in fetched])
+        for record in fetched:
+            if mirrored.get(record.offset + 1, record.value) != record.value:
+                raise LogMismatch(
+                    f"{self.address} holds another record at partition {partition}, offset "
+                    f"{record.offset} than it did before"
+                )
+
+    def _require_no_shorter(self, ends: Mapping[int, int], mirrored: Sequence[int]) -> None:
+        for partition, end in ends.items():
+            if end < mirrored[partition]:
+                raise LogMismatch(
+                    f"partition {partition} of {self.address} ends at offset {end}, "
+                    f"but {mirrored[partition]} records were read from it before"
+                )
+
+    def catalog(self) -> Mapping[str, str]:
+        with self._fetching():
+            span = range(self._catalog_end, self._fetcher.ends(self._catalog_topic, [0])[0])
+            for _, fetched, reached in self._fetcher.fetch(self._catalog_topic, {0: span}):
+                for record in fetched:
+                    self._catalog.setdefault(record.key.decode(), record.value.decode())
+                self._catalog_end = reached
+            return dict(self._catalog)
+
+    def describe(self, entries: Mapping[str, str]) -> None:
+        records = [(0, name.encode(), value.encode()) for name, value in entries.items()]
+        try:
+            self._sender.send(self._catalog_topic, records)
+        except WriteOutcomeUnknown as error:
+            raise LogUnavailable(str(error)) from error  # Describing twice does no harm.
+
+    @contextmanager
+    def _fetching(self) -> Iterator[None]:
+        if not self._fetch_lock.acquire(timeout=self.timeout_seconds):
+            raise LogUnavailable(f"{self.address} has not answered for {self.timeout_seconds:g} s")
+        try:
+            yield
+        finally:
+            self._fetch_lock.release()
+
+    def close(self) -> None:
+        self._resources.close()
