@@ -1,0 +1,120 @@
+"""The DuckDB file of one slot: opening it, or starting afresh when it cannot be trusted."""
+
+import hashlib
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from importlib.resources import files
+from typing import Any
+from zlib import crc32
+
+import duckdb
+
+from threadlog.log.interface import Log
+from threadlog.projections.tables import TABLES
+
+PROJECTION_FILE = "projection.duckdb"
+MEMORY_LIMIT = "256MB"
+
+# Raise this when replay would fill the same tables differently, so that existing files rebuild.
+_FOLD_VERSION = 1
+
+_DEFINITION = ";\n".join(
+    [
+        "CREATE SCHEMA replay",
+        "CREATE TABLE replay.origin (signature VARCHAR)",
+        "CREATE TABLE replay.positions (partition BIGINT, seq BIGINT, crc BIGINT)",
+        *(table.definition for table in TABLES),
+        (files(__package__) / "views.sql").read_text(),
+    ]
+)
+
+
+def record_crc(log: Log, partition: int, seq: int) -> int | None:
+    record = log.get(partition, [seq]).get(seq)
+    return None if record is None else crc32(record)
+
+
+class Database:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.path = log.slot.path / PROJECTION_FILE
+        origin = f"{log.identity.log_id} {_FOLD_VERSION} {_DEFINITION}"
+        self._signature = hashlib.sha256(origin.encode()).hexdigest()
+        self._lock = threading.Lock()
+        self._connection: duckdb.DuckDBPyConnection | None = None
+
+    def open(self) -> list[int]:
+        """Return the seq up to which each partition is projected."""
+        if self.path.exists():
+            with suppress(duckdb.Error):
+                self._connect()
+                if (positions := self._trusted_positions()) is not None:
+                    return positions
+        self.discard()
+        self._connect()
+        with self.transaction() as connection:
+            connection.execute(_DEFINITION)
+            connection.execute("INSERT INTO replay.origin VALUES (?)", [self._signature])
+        return [0] * self._log.identity.partitions
+
+    def _connect(self) -> None:
+        connection = duckdb.connect(
+            self.path,
+            config={
+                "memory_limit": MEMORY_LIMIT,
+                "default_block_size": 16384,
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "allow_community_extensions": False,
+            },
+        )
+        self._connection = connection
+        self.path.chmod(0o600)
+        connection.execute(
+            "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL python_enable_replacements = false;"
+            "SET GLOBAL enable_external_access = false"
+        )
+
+    def _trusted_positions(self) -> list[int] | None:
+        """None if the file is of another log or layout, or of a history that the log no longer has."""
+        if self.query("SELECT * FROM replay.origin") != [(self._signature,)]:
+            return None
+        positions = [0] * self._log.identity.partitions
+        ends = self._log.ends()
+        for partition, seq, crc in self.query("SELECT * FROM replay.positions"):
+            if seq > ends[partition] or record_crc(self._log, partition, seq) != crc:
+                return None
+            positions[partition] = seq
+        return positions
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        """A connection for the calling thread, which closes it."""
+        with self._lock:
+            if self._connection is None:
+                raise duckdb.ConnectionException("the projection is closed")
+            return self._connection.cursor()
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        with closing(self.cursor()) as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """Commits at the end; closing the connection rolls back whatever has not."""
+        with closing(self.cursor()) as connection:
+            connection.begin()
+            yield connection
+            connection.commit()
+
+    def discard(self) -> None:
+        self.close()
+        self.path.with_name(f"{PROJECTION_FILE}.wal").unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        with self._lock:
+            connection, self._connection = self._connection, None
+        if connection is not None:
+            with suppress(duckdb.Error):
+                connection.close()

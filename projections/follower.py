@@ -1,0 +1,32 @@
+"""Keeping an idle handle near the end of the log, so that its next call has little to catch up on."""
+
+import logging
+import threading
+
+from threadlog.projections.reads import Reads
+from threadlog.projections.waiting import blocking
+from threadlog.schemas.errors import ThreadlogError
+
+FOLLOW_INTERVAL_SECONDS = 1.0
+
+logger = logging.getLogger("threadlog")
+
+
+class Follower:
+    def __init__(self, reads: Reads) -> None:
+        self._reads = reads
+        self._stopping = threading.Event()
+        threading.Thread(target=self._follow, name="threadlog-follow", daemon=True).start()
+
+    def _follow(self) -> None:
+        while not self._stopping.wait(FOLLOW_INTERVAL_SECONDS):
+            try:
+                blocking(self._reads.current(self._reads.partitions, lambda: None))
+            except ThreadlogError as error:
+                logger.debug("cannot follow the log: %s", error)  # The next caller meets the same error.
+            except Exception:
+                if not self._stopping.is_set():
+                    logger.exception("following the log failed")
+
+    def stop(self) -> None:
+        self._stopping.set()

@@ -1,0 +1,69 @@
+-- The tables that SQL users see, over those that replay fills. Times are UTC.
+
+CREATE VIEW replay.facts AS
+SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.journal
+UNION ALL SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.checkpoints
+UNION ALL SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.other_facts;
+
+CREATE VIEW facts AS
+SELECT * REPLACE (make_timestamp("at") AS "at") FROM replay.facts
+WHERE NOT starts_with(thread_id, '@threadlog/');
+
+CREATE VIEW runs AS
+SELECT
+    run_id, thread_id, assistant_id, user_id, status, operation_kind, idempotency_key, model_name,
+    multitask_strategy, TRY_CAST(metadata AS JSON) AS metadata, TRY_CAST(kwargs AS JSON) AS kwargs,
+    metadata AS metadata_json, kwargs AS kwargs_json,
+    error, stop_reason, message_count, first_human_message, last_ai_message,
+    total_input_tokens, total_output_tokens, total_tokens, llm_call_count,
+    lead_agent_tokens, subagent_tokens, middleware_tokens,
+    TRY_CAST(token_usage_by_model AS JSON) AS token_usage_by_model,
+    follow_up_to_run_id, owner_worker_id, make_timestamp(lease_expires_at) AS lease_expires_at,
+    cancel_action, make_timestamp(cancel_requested_at) AS cancel_requested_at,
+    make_timestamp(created_at) AS created_at, make_timestamp(updated_at) AS updated_at,
+    make_timestamp(started_at) AS started_at, make_timestamp(finished_at) AS finished_at,
+    takeovers
+FROM replay.runs;
+
+CREATE VIEW run_transitions AS
+SELECT
+    thread_id, run_id, seq, kind, make_timestamp("at") AS "at",
+    from_status, to_status, owner_worker_id, error, stop_reason AS reason
+FROM replay.transitions;
+
+CREATE VIEW checkpoints AS
+SELECT
+    thread_id, checkpoint_ns, checkpoint_id, parent_checkpoint_id, run_id, seq,
+    make_timestamp("at") AS created_at, size
+FROM replay.checkpoints ANTI JOIN replay.hidden USING (thread_id, seq)
+WHERE NOT is_writes AND NOT pruned
+QUALIFY seq = max(seq) OVER (PARTITION BY thread_id, checkpoint_ns, checkpoint_id);
+
+-- A failed run that owed no file has a satisfied receipt, yet it delivered nothing.
+CREATE VIEW deliveries AS
+SELECT
+    thread_id, run_id, run.user_id,
+    CASE
+        WHEN receipt.seq IS NULL THEN IF(run.status IN ('pending', 'running'), 'pending', 'unproven')
+        WHEN NOT receipt.satisfied THEN 'undelivered'
+        WHEN run.status IN ('error', 'timeout', 'interrupted') AND receipt.presented = '[]'
+            THEN 'undelivered'
+        ELSE 'delivered'
+    END AS status,
+    run.status AS run_status,
+    json_extract_string(coalesce(receipt.produced, '[]'), '$[*].path') AS produced,
+    from_json(coalesce(receipt.presented, '[]'), '["VARCHAR"]') AS presented,
+    from_json(coalesce(receipt.produced, '[]'), '[{"path": "VARCHAR", "size": "BIGINT", "sha256": "VARCHAR"}]')
+        AS files,
+    receipt.satisfied, receipt.outcome, receipt.seq AS receipt_seq,
+    make_timestamp(receipt.recorded_at) AS recorded_at, make_timestamp(run.created_at) AS created_at
+FROM replay.runs AS run LEFT JOIN replay.receipts AS receipt USING (thread_id, run_id)
+WHERE run.operation_kind = 'run';
+
+CREATE VIEW effects AS
+SELECT
+    thread_id, run_id, key, name, state, safe_to_retry, compensable, undoes, intent_seq AS seq,
+    make_timestamp(intended_at) AS intended_at, make_timestamp(settled_at) AS settled_at, resolved_by
+FROM replay.effects;
+
+CREATE VIEW set_aside AS SELECT partition, seq, thread_id, reason FROM replay.set_aside;
