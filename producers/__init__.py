@@ -1,0 +1,1 @@
+"""All that writes facts: the rules, the stores, the checkpointer and the worker."""

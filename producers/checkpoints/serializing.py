@@ -1,0 +1,87 @@
+"""Values to bytes and back, with encryption applied after differencing rather than before."""
+
+from typing import Any, NamedTuple
+
+import zstandard
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from threadlog.producers.checkpoints.messages import MessageCache
+from threadlog.schemas.checkpoints import StateEvent
+from threadlog.schemas.errors import CheckpointUnreadable, InvalidInput
+from threadlog.schemas.runs import Serialized
+
+_COMPRESSION_LEVEL = 1
+
+
+class Raw(NamedTuple):
+    """A channel's value, serialized."""
+
+    channel: str
+    type: str
+    data: bytes
+
+
+class Serializer:
+    """Ciphertext differs each time, so an `EncryptedSerializer` is taken apart into its two halves."""
+
+    def __init__(self, serde: SerializerProtocol, messages: MessageCache) -> None:
+        self._whole = serde
+        self._cipher = serde.cipher if type(serde) is EncryptedSerializer else None
+        self._serde = serde.serde if type(serde) is EncryptedSerializer else serde
+        self._messages = messages if type(self._serde) is JsonPlusSerializer else None
+
+    def dumps(self, channel: str, value: Any) -> Raw:
+        try:
+            kind, data = (
+                self._messages.dumps(self._serde, value) if self._messages else self._serde.dumps_typed(value)
+            )
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidInput(f"the value of channel {channel!r} cannot be serialized: {error}") from error
+        return Raw(channel, kind, bytes(data))
+
+    def loads(self, raw: Raw) -> Any:
+        try:
+            if self._messages:
+                return self._messages.loads(self._serde, raw.type, raw.data)
+            return self._serde.loads_typed((raw.type, raw.data))
+        except Exception as error:  # A serializer may raise anything.
+            raise CheckpointUnreadable(
+                f"the value of channel {raw.channel!r} cannot be read: {error}"
+            ) from error
+
+    def seal(self, literals: bytes) -> tuple[str | None, bytes]:
+        """The cipher's name, and the bytes as they are stored."""
+        compressed = zstandard.compress(literals, _COMPRESSION_LEVEL) if literals else b""
+        return self._cipher.encrypt(compressed) if self._cipher else (None, compressed)
+
+    def unseal(self, event: StateEvent) -> bytes:
+        where = f"checkpoint {event.checkpoint_id}"
+        if (event.cipher is None) != (self._cipher is None):
+            state = "is encrypted, and no" if event.cipher else "is not encrypted, though an"
+            raise CheckpointUnreadable(f"{where} {state} EncryptedSerializer was given")
+        try:
+            sealed = event.literals
+            compressed = self._cipher.decrypt(event.cipher or "", sealed) if self._cipher else sealed
+            return zstandard.decompress(compressed) if compressed else b""
+        except Exception as error:  # A cipher may raise anything.
+            raise CheckpointUnreadable(f"{where} cannot be decrypted or decompressed: {error}") from error
+
+    def pack(self, what: str, value: Any) -> Serialized:
+        """A value that stands alone, such as a run's input."""
+        try:
+            kind, data = self._whole.dumps_typed(value)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidInput(f"{what} cannot be serialized: {error}") from error
+        return Serialized(type=kind, data=bytes(data))
+
+    def unpack(self, packed: Serialized) -> Any:
+        if self._cipher and "+" not in packed.type:
+            raise CheckpointUnreadable(
+                "a stored value is not encrypted, though an EncryptedSerializer was given"
+            )
+        try:
+            return self._whole.loads_typed((packed.type, packed.data))
+        except Exception as error:
+            raise CheckpointUnreadable(f"a stored value cannot be read: {error}") from error

@@ -1,0 +1,64 @@
+"""What the stores of one handle share."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from threadlog.log.interface import Log
+from threadlog.producers.command import Command
+from threadlog.producers.committer import Committer, wall_clock
+from threadlog.producers.ownership import Ownership
+from threadlog.producers.rules.fencing import Fence
+from threadlog.projections.follower import Follower
+from threadlog.projections.projector import Projector
+from threadlog.projections.queries import Queries
+from threadlog.projections.reads import Index, Reads
+from threadlog.projections.state import Thread
+from threadlog.projections.thread_cache import DEFAULT_CACHE_ROWS
+from threadlog.schemas.base import Event, Fact
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(
+        self,
+        log: Log,
+        *,
+        require_receipt: bool = True,
+        cache_rows: int = DEFAULT_CACHE_ROWS,
+        clock: Callable[[], int] = wall_clock,
+    ) -> None:
+        self.log = log
+        self.require_receipt = require_receipt
+        self.clock = clock
+        self.projector = Projector(log, cache_rows=cache_rows)
+        self.reads = Reads(self.projector)
+        self.queries = Queries(self.reads)
+        self.committer = Committer(self.projector, clock)
+        self.ownership = Ownership()
+        self._follower = Follower(self.reads)
+
+    async def change_runs(
+        self,
+        thread_id: str,
+        decide: Callable[[Thread, int], Sequence[Event]],
+        answer: Callable[[Thread, Sequence[Fact]], T],
+        fences: Sequence[Fence] = (),
+        index: Index = None,
+    ) -> T:
+        """Run a command that may win or end this handle's ownership of a run."""
+
+        def noted(thread: Thread, facts: Sequence[Fact]) -> T:
+            self.ownership.note(thread, facts)
+            return answer(thread, facts)
+
+        return await self.committer.run(Command(thread_id, decide, noted, fences, index))
+
+    def close(self) -> None:
+        self._follower.stop()
+        try:
+            self.committer.close()
+        finally:
+            self.reads.close()
+            self.projector.close()
+            self.log.close()

@@ -1,0 +1,35 @@
+"""Who may write for a run."""
+
+from dataclasses import dataclass
+
+from threadlog.projections.state import Thread
+from threadlog.schemas.errors import OwnershipLost
+
+
+@dataclass(slots=True, eq=False)
+class Fence:
+    """A writer's claim to a run, good for as long as the run's epoch is this one."""
+
+    thread_id: str
+    run_id: str
+    epoch: int
+    journal_error: BaseException | None = None
+    """Set when an entry that nobody waited for failed, so that no checkpoint may overtake it."""
+
+
+def require_owner(thread: Thread, fence: Fence) -> None:
+    run = thread.runs.get(fence.run_id)
+    if run is None:
+        raise OwnershipLost(f"run {fence.run_id} has been deleted")
+    if run.epoch != fence.epoch:
+        happened = "has been handed over" if run.released else f"now belongs to {run.owner_worker_id}"
+        raise OwnershipLost(f"run {fence.run_id} {happened if run.is_active else 'was taken over'}")
+
+
+def require_executing(thread: Thread, fence: Fence) -> None:
+    """For what only a graph in progress may do. A tool's thread can outlive the run that started it."""
+    run = thread.runs[fence.run_id]
+    if not run.is_active or run.finalizing_seq is not None:
+        raise OwnershipLost(f"run {fence.run_id} is no longer executing")
+    if fence.journal_error is not None:
+        raise fence.journal_error

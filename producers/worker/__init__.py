@@ -1,0 +1,1 @@
+"""Taking a LangGraph run from admission to its final status, in this process or after a crash in another."""
