@@ -1,0 +1,40 @@
+"""Persistence and recovery for AI agent runs, on an append-only log."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from threadlog.schemas.errors import *  # noqa: F403
+
+if TYPE_CHECKING:
+    from threadlog.handle import ThreadLog as ThreadLog
+    from threadlog.handle import open as open
+    from threadlog.producers.worker.context import RunContext as RunContext
+    from threadlog.producers.worker.context import current_run as current_run
+    from threadlog.producers.worker.effects import effect as effect
+    from threadlog.producers.worker.effects import effect_key as effect_key
+    from threadlog.producers.worker.result import RunResult as RunResult
+    from threadlog.producers.worker.tools import present_files as present_files
+    from threadlog.producers.worker.worker import Worker as Worker
+    from threadlog.schemas.base import Fact as Fact
+
+# Imported on first use: DuckDB and LangGraph take most of a second, and many programs need only one.
+_MODULES = {
+    "Fact": "threadlog.schemas.base",
+    "RunContext": "threadlog.producers.worker.context",
+    "RunResult": "threadlog.producers.worker.result",
+    "ThreadLog": "threadlog.handle",
+    "Worker": "threadlog.producers.worker.worker",
+    "current_run": "threadlog.producers.worker.context",
+    "effect": "threadlog.producers.worker.effects",
+    "effect_key": "threadlog.producers.worker.effects",
+    "open": "threadlog.handle",
+    "present_files": "threadlog.producers.worker.tools",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'threadlog' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(_MODULES[name]), name)
+        return value

@@ -1,0 +1,1 @@
+"""`threadlog demo`: a real LangGraph agent on a scripted model."""

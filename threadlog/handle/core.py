@@ -1,0 +1,143 @@
+"""A handle's connection, stores and workers."""
+
+import asyncio
+import atexit
+import inspect
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakSet
+
+from threadlog.log.interface import Log
+from threadlog.producers.engine import Engine
+from threadlog.producers.event_store import EventStore
+from threadlog.producers.recovery import Effects
+from threadlog.producers.run_store import RunStore
+from threadlog.projections import upkeep
+from threadlog.projections.progress import Progress
+from threadlog.projections.waiting import blocking, blocking_iterator, off_loop
+from threadlog.schemas.errors import LogClosed
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.serde.base import SerializerProtocol
+
+    from threadlog.producers.checkpoints.saver import Checkpointer
+    from threadlog.producers.worker.crew import Crew
+    from threadlog.producers.worker.graphs import Graph
+    from threadlog.producers.worker.worker import Worker
+
+
+class Core:
+    """Connects on first use, and closes what was opened through it."""
+
+    def __init__(
+        self, connect_log: Callable[[], Log], *, serde: "SerializerProtocol | None" = None, **settings: Any
+    ) -> None:
+        self._connect_log, self._serde, self._settings = connect_log, serde, settings
+        self._lock = threading.RLock()
+        self._engine: Engine | None = None
+        self._checkpointer: Checkpointer | None = None
+        self._crews: WeakSet[Crew] = WeakSet()
+        self.resources = ExitStack()
+        """Closed before the engine is."""
+        self._is_closed = False
+
+    @property
+    def engine(self) -> Engine:
+        """For threadlog's own modules."""
+        with self._lock:
+            if self._engine is None:
+                if self._is_closed:
+                    raise LogClosed("the log is closed")
+                self._engine = Engine(self._connect_log(), **self._settings)
+                self._process_id = os.getpid()
+                atexit.register(self.close)
+            return self._engine
+
+    @cached_property
+    def runs(self) -> RunStore:
+        return RunStore(self.engine)
+
+    @cached_property
+    def events(self) -> EventStore:
+        return EventStore(self.engine)
+
+    @cached_property
+    def effects(self) -> Effects:
+        return Effects(self.engine, lambda result: self.checkpointer.serializer.pack("the result", result))
+
+    @property
+    def checkpointer(self) -> "Checkpointer":
+        from threadlog.producers.checkpoints.saver import Checkpointer  # Brings in LangGraph.
+
+        with self._lock:
+            self._checkpointer = self._checkpointer or Checkpointer(self.engine, self._serde)
+            return self._checkpointer
+
+    @property
+    def sync(self) -> Any:
+        """The same calls without `await`, as in `log.sync.runs.get(run_id)`."""
+        return _Blocking(self)
+
+    def worker(self, graphs: Mapping[str, "Graph"], **options: Any) -> "Worker":
+        """A worker for the named graphs. The options are those of `Worker`."""
+        from threadlog.producers.worker.worker import Worker
+
+        worker = Worker(self.engine, self.checkpointer, graphs, **options)
+        self._crews.add(worker.crew)
+        return worker
+
+    async def rebuild(self, progress: Progress | None = None) -> None:
+        """Discard the projections and replay the log. `progress` gets the records done and their total."""
+        await self.engine.reads.call(lambda: upkeep.rebuild(self.engine.projector, progress))
+
+    async def status(self) -> dict[str, Any]:
+        return await upkeep.status(self.engine.reads)
+
+    def close(self) -> None:
+        """Finish queued writes and let go of the log. Raises if some could not be confirmed."""
+        with self._lock:
+            was_closed, self._is_closed = self._is_closed, True
+        if not was_closed and self._engine is not None and self._process_id == os.getpid():
+            atexit.unregister(self.close)
+            try:
+                self.resources.close()
+            finally:
+                self._engine.close()
+
+    async def aclose(self) -> None:
+        """Hand this handle's unfinished runs over, then close."""
+        try:
+            await asyncio.gather(*(crew.shut_down(0) for crew in self._crews))
+        finally:
+            await off_loop(None, self.close)
+
+    def __enter__(self) -> Self:
+        _ = self.engine
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return await off_loop(None, self.__enter__)
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+class _Blocking:
+    def __init__(self, target: Any) -> None:
+        self._target = target
+
+    def __getattr__(self, name: str) -> Any:
+        return _Blocking(getattr(self._target, name))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._target(*args, **kwargs)
+        if inspect.iscoroutine(result):
+            return blocking(result)
+        return blocking_iterator(aiter(result)) if hasattr(result, "__aiter__") else result

@@ -1,0 +1,7 @@
+"""A handle's subscriptions."""
+
+from threadlog.handle.core import Core
+
+
+class Feeds(Core):
+    pass
