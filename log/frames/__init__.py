@@ -1,0 +1,1 @@
+"""Live frames, kept apart from the log and only for a short time."""
