@@ -1,0 +1,1 @@
+"""Questions about the past: a thread's story, the log at an earlier moment, and whether it is intact."""
