@@ -27,6 +27,19 @@ class Ownership:
         fence = self._by_thread.get(thread_id) if run_id is None else self._by_run.get(run_id)
         return (fence,) if fence is not None and fence.thread_id == thread_id else ()
 
+    def detach(self, run_id: str) -> Fence | None:
+        """The run's fence, for `acting_for`. Writes that name no run are no longer taken to be this run's."""
+        fence = self._by_run.get(run_id)
+        if fence is not None and self._by_thread.get(fence.thread_id) is fence:
+            self._by_thread.pop(fence.thread_id, None)
+        return fence
+
+    def epoch_of(self, run_id: str) -> int:
+        """The epoch under which the caller writes for the run, or 0."""
+        acting = acting_for.get()
+        fence = acting if acting is not None and acting.run_id == run_id else self._by_run.get(run_id)
+        return fence.epoch if fence else 0
+
     def note(self, thread: Thread, facts: Sequence[Fact]) -> None:
         """Learn from run events that this handle wrote."""
         for fact in facts:

@@ -15,6 +15,8 @@ class Fence:
     epoch: int
     journal_error: BaseException | None = None
     """Set when an entry that nobody waited for failed, so that no checkpoint may overtake it."""
+    outlives_run: bool = False
+    """For DeerFlow, which saves a rollback, a title and a duration after it has stored the run's end."""
 
 
 def require_owner(thread: Thread, fence: Fence) -> None:
@@ -29,7 +31,11 @@ def require_owner(thread: Thread, fence: Fence) -> None:
 def require_executing(thread: Thread, fence: Fence) -> None:
     """For what only a graph in progress may do. A tool's thread can outlive the run that started it."""
     run = thread.runs[fence.run_id]
-    if not run.is_active or run.finalizing_seq is not None:
+    if fence.outlives_run and not run.is_active:
+        later = (other for other in thread.runs.values() if other.admitted_seq > run.admitted_seq)
+        if any(r.operation_kind == "run" and r.owner_worker_id != run.owner_worker_id for r in later):
+            raise OwnershipLost(f"run {fence.run_id} has ended, and another worker has run the thread since")
+    elif not run.is_active or run.finalizing_seq is not None:
         raise OwnershipLost(f"run {fence.run_id} is no longer executing")
     if fence.journal_error is not None:
         raise fence.journal_error
