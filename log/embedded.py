@@ -11,23 +11,7 @@ from threadlog.schemas.errors import LogNotFound, LogUnavailable
 LOG_FILE = "log.sqlite"
 
 
-class LocalReads:
-    """The reading half of a log, served from a record file."""
-
-    identity: Identity
-    file: RecordFile
-
-    def ends(self) -> Sequence[int]:
-        return self.file.ends(self.identity.partitions)
-
-    def read(self, partition: int, after: int, through: int) -> list[tuple[int, bytes]]:
-        return self.file.read(partition, after, through)
-
-    def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
-        return self.file.get(partition, seqs)
-
-
-class EmbeddedLog(LocalReads):
+class EmbeddedLog:
     is_local = True
 
     def __init__(self, folder: Path, *, create_as: Identity | None, timeout_seconds: float) -> None:
@@ -59,6 +43,18 @@ class EmbeddedLog(LocalReads):
         return self.file.append([(partition, value) for partition, _, value in records])
 
     def sync(self, partitions: Collection[int]) -> None:
+        pass
+
+    def ends(self) -> Sequence[int]:
+        return self.file.ends(self.identity.partitions)
+
+    def read(self, partition: int, after: int, through: int) -> list[tuple[int, bytes]]:
+        return self.file.read(partition, after, through)
+
+    def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
+        return self.file.get(partition, seqs)
+
+    def refetch(self) -> None:
         pass
 
     def catalog(self) -> Mapping[str, str]:

@@ -83,6 +83,9 @@ class Log(Protocol):
     def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
         """Those of the records that exist."""
 
+    def refetch(self) -> None:
+        """Throw away this machine's copy of a remote log, and fetch it again."""
+
     def catalog(self) -> Mapping[str, str]:
         """The log's description of itself, kept outside the partitions."""
 

@@ -177,7 +177,10 @@ class Projector:
                 continue
             fragments.append(record)
             if len(fragments) == record.event.parts:
-                facts.append(self.reader.join(fragments))
+                try:
+                    facts.append(self.reader.join(fragments))
+                except NotAnEvent as error:
+                    self._changes.set_aside.append(SetAside(None, partition, seq, f"junk: {error}"))
                 fragments = []
         return facts
 

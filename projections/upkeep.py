@@ -24,6 +24,7 @@ def rebuild(projector: Projector, progress: Progress | None = None) -> None:
     log = projector.log
     for slot in log.slot.idle_neighbours():
         slot.clear()
+    log.refetch()
     log.sync(range(log.identity.partitions))
     projector.rebuild(progress)
 

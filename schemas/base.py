@@ -19,7 +19,8 @@ Label = Annotated[str, StringConstraints(max_length=8 * MAX_ID_CHARS, pattern=r"
 Text = Annotated[str, BeforeValidator(lambda text: clean_text(text) if isinstance(text, str) else text)]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
-JsonText = str
+JsonText = Annotated[str, "json"]
+JsonObject = Annotated[str, "json", "object"]
 
 Role = Literal["data", "decision", "exclusive", "erasure"]
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from threadlog.schemas.base import Count, Event, Id, JsonText, Label, Part, Text
+from threadlog.schemas.base import Count, Event, Id, JsonObject, Label, Part, Text
 
 DeletionReason = Literal["deleted", "pruned", "rolled_back"]
 
@@ -41,7 +41,7 @@ class CheckpointSaved(StateEvent):
     kind = "checkpoint.saved"
 
     parent_checkpoint_id: Id | None = None
-    metadata: JsonText
+    metadata: JsonObject
 
 
 class WritesSaved(StateEvent):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.read import SchemaResolutionError
 from fastavro.schema import fingerprint, to_parsing_canonical_form
+from pydantic_core import from_json
 
 from threadlog.schemas.base import Event, Stamp
 from threadlog.schemas.errors import InvalidInput, UpgradeRequired
@@ -17,6 +18,8 @@ from threadlog.schemas.events import EVENT_TYPES
 
 MARKER = b"\xc3\x01"
 PREFIX_BYTES = len(MARKER) + 8
+
+_YEAR_9999 = 253_370_764_800_000_000
 
 Schema = dict[str, Any]
 _MODELS = {model.__name__: model for model in EVENT_TYPES}
@@ -107,6 +110,7 @@ class _Reader(NamedTuple):
     writer_schema: Any
     reader_schema: Any
     validate: Callable[[Any], Event]
+    json_fields: list[tuple[str, bool]]
 
 
 class Decoder:
@@ -118,12 +122,21 @@ class Decoder:
 
     def decode(self, record: bytes) -> tuple[Stamp, Event]:
         prefix = record[:PREFIX_BYTES]
-        writer_schema, reader_schema, validate = self._readers.get(prefix) or self._reader(prefix)
+        writer_schema, reader_schema, validate, json_fields = self._readers.get(prefix) or self._reader(
+            prefix
+        )
         stream = BytesIO(record)
         stream.seek(PREFIX_BYTES)
         try:
             datum: Any = schemaless_reader(stream, writer_schema, reader_schema)
             stamp, event = Stamp(**datum["stamp"]), validate(datum)
+            # What replay lets in, every later read has to cope with.
+            for name, is_object in json_fields:
+                text = datum[name]
+                if text != "{}" and type(from_json(text, cache_strings="keys")) is not dict and is_object:
+                    raise ValueError(name)
+            if not 0 <= stamp.at < _YEAR_9999:
+                raise ValueError("at")
         except SchemaResolutionError as error:
             raise _too_new(writer_schema["name"]) from error
         except Exception as error:  # On arbitrary bytes fastavro raises errors of every kind.
@@ -149,6 +162,11 @@ class Decoder:
             _parsed(written),
             None if written == current else _parsed(current),
             model.__pydantic_validator__.validate_python,
+            [
+                (name, "object" in f.metadata)
+                for name, f in model.model_fields.items()
+                if "json" in f.metadata
+            ],
         )
         return reader
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from threadlog.schemas.base import Id, JsonText, Text
+from threadlog.schemas.base import Id, JsonObject, Text
 from threadlog.schemas.runs import RunEvent, Serialized
 
 EffectOutcome = Literal["done", "failed", "not_done"]
@@ -15,7 +15,7 @@ class EffectIntended(RunEvent):
 
     key: Id
     name: Id
-    arguments: JsonText
+    arguments: JsonObject
     call: Serialized | None = None
     safe_to_retry: bool = False
     compensable: bool = False

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from threadlog.schemas.base import Count, Event, Id, JsonText, Label, Role, Text, Time
+from threadlog.schemas.base import Count, Event, Id, JsonObject, JsonText, Label, Role, Text, Time
 from threadlog.schemas.runs import OutputFile, Status
 
 RECEIPT_EVENT_TYPE = "run.delivery"
@@ -20,7 +20,7 @@ class JournalEntry(Event):
     user_id: Label | None = None
     message_key: Label | None = None
     content: JsonText
-    metadata: JsonText = "{}"
+    metadata: JsonObject = "{}"
     created_at: Time | None = None
 
 

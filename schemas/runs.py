@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from threadlog.schemas.base import Count, Event, Id, JsonText, Label, Part, Text, Time
+from threadlog.schemas.base import Count, Event, Id, JsonObject, JsonText, Label, Part, Text, Time
 
 Status = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
 CancelAction = Literal["interrupt", "rollback"]
@@ -22,8 +22,8 @@ class RunFields(RunEvent):
     assistant_id: Label | None = None
     user_id: Label | None = None
     model_name: Text | None = None
-    metadata: JsonText = "{}"
-    kwargs: JsonText = "{}"
+    metadata: JsonObject = "{}"
+    kwargs: JsonObject = "{}"
     error: Text | None = None
     stop_reason: Text | None = None
     follow_up_to_run_id: Label | None = None
@@ -59,7 +59,7 @@ class RunPlanned(RunEvent):
     kind = "run.planned"
 
     input: Serialized
-    config: JsonText = "{}"
+    config: JsonObject = "{}"
     output_dir: Text | None = None
     deadline: Time | None = None
 

@@ -1,18 +1,17 @@
 """A Kafka topic as the log, read through a local mirror in the embedded log's format."""
 
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from threadlog.log.embedded import LocalReads
 from threadlog.log.interface import IDENTITY_ENTRY, Identity, Outgoing
 from threadlog.log.kafka.address import KafkaAddress
 from threadlog.log.kafka.clients import Fetcher, Sender
+from threadlog.log.kafka.mirror import Mirror
 from threadlog.log.kafka.topics import RECORD_SETTINGS, Topics, require_safe
-from threadlog.log.record_file import RecordFile
 from threadlog.log.slots import Slot
 from threadlog.schemas.errors import (
     LogDamaged,
@@ -22,11 +21,11 @@ from threadlog.schemas.errors import (
     WriteOutcomeUnknown,
 )
 
-MIRROR_FILE = "mirror.sqlite"
+T = TypeVar("T")
 _TOPIC_ID_ENTRY = "kafka/topic-id"
 
 
-class KafkaLog(LocalReads):
+class KafkaLog:
     """Records are in the topic `name`, and the catalog in `name.catalog`."""
 
     is_local = False
@@ -41,7 +40,6 @@ class KafkaLog(LocalReads):
         self._catalog: dict[str, str] = {}
         self._catalog_end = 0
         self._fetch_lock = threading.Lock()
-        self._mirror_lock = threading.Lock()
         with ExitStack() as resources, Topics.connect(address, timeout_seconds) as topics:
             self._sender = Sender(address, timeout_seconds)
             resources.callback(self._sender.close)
@@ -50,9 +48,10 @@ class KafkaLog(LocalReads):
             self.identity, topic_id = self._identify(topics, create_as)
             self.slot = Slot.take(cache_dir / f"{self.identity.log_id}-{topic_id}")
             resources.callback(self.slot.release)
-            self.file = self._open_mirror()
-            resources.callback(self.file.close)
-            self._check_continuity()
+            self.mirror = Mirror(self.slot.path, self.identity.partitions, timeout_seconds)
+            resources.callback(self.mirror.close)
+            self._check_start()
+            self._mending(self._recheck_mirror)
             self._resources = resources.pop_all()
 
     def _identify(self, topics: Topics, create_as: Identity | None) -> tuple[Identity, str]:
@@ -78,25 +77,11 @@ class KafkaLog(LocalReads):
         # Partitions added later stay empty: threads are routed by the count that the catalog holds.
         return identity, records.topic_id
 
-    def _open_mirror(self) -> RecordFile:
-        try:
-            return RecordFile(
-                self.slot.path / MIRROR_FILE, durable=False, timeout_seconds=self.timeout_seconds
-            )
-        except LogDamaged:
-            self.slot.clear()
-            return RecordFile(
-                self.slot.path / MIRROR_FILE, durable=False, timeout_seconds=self.timeout_seconds
-            )
-
-    def _check_continuity(self) -> None:
-        partitions = range(self.identity.partitions)
-        for partition, offset in self._fetcher.beginnings(self._topic, partitions).items():
+    def _check_start(self) -> None:
+        beginnings = self._fetcher.beginnings(self._topic, range(self.identity.partitions))
+        for partition, offset in beginnings.items():
             if offset > 0:
                 raise LogDamaged(f"{self.address} has lost partition {partition} up to offset {offset}")
-        mirrored = self.ends()
-        self._require_no_shorter(self._fetcher.ends(self._topic, partitions), mirrored)
-        self._mirror({partition: end for partition, end in enumerate(mirrored) if end})
 
     def append(self, records: Sequence[Outgoing]) -> list[int]:
         before = self.ends()
@@ -104,57 +89,66 @@ class KafkaLog(LocalReads):
         placed = [(record.partition, seq, record.value) for record, seq in zip(records, seqs, strict=True)]
         self._require_no_shorter({partition: seq - 1 for partition, seq, _ in reversed(placed)}, before)
         try:
-            if behind := self._mirror_own(placed):
-                with self._fetching():
-                    mirrored = self.ends()
-                    self._mirror({number: seq for number, seq in behind.items() if seq > mirrored[number]})
+            if behind := self._mending(lambda: self.mirror.add_adjoining(placed)):
+                self._mending(lambda: self._fetch_missing(lambda: behind))
         except LogUnavailable as error:
             raise WriteOutcomeUnknown(f"a write was stored but could not be read back: {error}") from error
         return seqs
 
-    def _mirror_own(self, placed: Sequence[tuple[int, int, bytes]]) -> dict[int, int]:
-        """Records that follow straight on the mirror need no fetch. Return the seqs still to reach."""
-        with self._mirror_lock:
-            ends, adjoining, behind = list(self.ends()), [], {}
-            for partition, seq, value in placed:
-                if seq == ends[partition] + 1:
-                    ends[partition] = seq
-                    adjoining.append((partition, seq, value))
-                elif seq > ends[partition]:
-                    behind[partition] = seq
-            if adjoining:
-                self.file.place(adjoining, {})
-        return behind
-
     def sync(self, partitions: Collection[int]) -> None:
-        with self._fetching():
-            before = self.ends()
-            ends = self._fetcher.ends(self._topic, partitions)
-            self._require_no_shorter(ends, before)
-            mirrored = self.ends()
-            self._mirror({partition: end for partition, end in ends.items() if end > mirrored[partition]})
+        self._mending(lambda: self._fetch_missing(lambda: self._true_ends(partitions)))
 
-    def _mirror(self, targets: Mapping[int, int]) -> None:
+    def ends(self) -> Sequence[int]:
+        return self._mending(self.mirror.ends)
+
+    def read(self, partition: int, after: int, through: int) -> list[tuple[int, bytes]]:
+        return self._mending(lambda: self.mirror.read(partition, after, through))
+
+    def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
+        return self._mending(lambda: self.mirror.get(partition, seqs))
+
+    def refetch(self) -> None:
+        with self._fetching(), self.mirror.lock:
+            ends = self._fetcher.ends(self._topic, range(self.identity.partitions))
+            self.mirror.clear()
+            self._fetch(ends)
+
+    def _mending(self, work: Callable[[], T]) -> T:
+        """The mirror is only a copy, so damage to it is no error."""
+        try:
+            return work()
+        except LogDamaged:
+            self.refetch()
+            return work()
+
+    def _true_ends(self, partitions: Collection[int]) -> dict[int, int]:
+        before = self.mirror.ends()
+        ends = self._fetcher.ends(self._topic, partitions)
+        self._require_no_shorter(ends, before)
+        return ends
+
+    def _fetch_missing(self, targets: Callable[[], Mapping[int, int]]) -> None:
+        with self._fetching():
+            wanted, mirrored = targets(), self.mirror.ends()
+            self._fetch({partition: seq for partition, seq in wanted.items() if seq > mirrored[partition]})
+
+    def _recheck_mirror(self) -> None:
+        self._true_ends(range(self.identity.partitions))
+        self._fetch(dict(enumerate(self.mirror.ends())))
+
+    def _fetch(self, targets: Mapping[int, int]) -> None:
         """Fetch up to the target seqs. Each fetch overlaps the mirror, to notice a rewritten partition."""
-        mirrored = self.ends()
+        mirrored = self.mirror.ends()
         spans = {partition: range(max(mirrored[partition] - 1, 0), seq) for partition, seq in targets.items()}
         for partition, fetched, position in self._fetcher.fetch(self._topic, spans):
             # A record with no value is an erasure's tombstone, which only the broker has use for.
-            present = [record for record in fetched if record.value is not None]
-            with self._mirror_lock:
-                end = self.ends()[partition]
-                self._require_same(partition, [record for record in present if record.offset < end])
-                new = [(partition, r.offset + 1, bytes(r.value)) for r in present if r.offset >= end]
-                if position > end:
-                    self.file.place(new, {partition: position})
-
-    def _require_same(self, partition: int, fetched: Sequence[Any]) -> None:
-        mirrored = self.get(partition, [record.offset + 1 for record in fetched])
-        for record in fetched:
-            if mirrored.get(record.offset + 1, record.value) != record.value:
+            records = [
+                (record.offset + 1, bytes(record.value)) for record in fetched if record.value is not None
+            ]
+            if seq := self.mirror.add_fetched(partition, records, position):
                 raise LogMismatch(
-                    f"{self.address} holds another record at partition {partition}, offset "
-                    f"{record.offset} than it did before"
+                    f"{self.address} holds another record at partition {partition}, offset {seq - 1} "
+                    f"than {self.slot.path} has from it"
                 )
 
     def _require_no_shorter(self, ends: Mapping[int, int], mirrored: Sequence[int]) -> None:
@@ -162,7 +156,7 @@ class KafkaLog(LocalReads):
             if end < mirrored[partition]:
                 raise LogMismatch(
                     f"partition {partition} of {self.address} ends at offset {end}, "
-                    f"but {mirrored[partition]} records were read from it before"
+                    f"but {self.slot.path} has {mirrored[partition]} records from it"
                 )
 
     def catalog(self) -> Mapping[str, str]:

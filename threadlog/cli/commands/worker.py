@@ -23,9 +23,9 @@ def command(graphs: tuple[str, ...], drain_seconds: float, **options: Any) -> No
 
     async def work() -> None:
         stopping = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         async with worker_for(graphs, **options) as worker:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stopping.set)
             click.echo(f"Worker {worker.worker_id} is sweeping for orphans.")
             worker.start_sweeping(
                 lambda run: click.echo(plain(f"{run.run_id} {run.status} {run.stop_reason or ''}"))
