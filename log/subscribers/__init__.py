@@ -1,0 +1,1 @@
+"""Where named subscriptions stand, and which process serves which partition."""

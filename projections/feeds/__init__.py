@@ -1,0 +1,1 @@
+"""Handing counted events to consumers: subscriptions and the relay."""
