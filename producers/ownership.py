@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from threadlog.producers.rules.fencing import Fence
 from threadlog.projections.state import Thread
 from threadlog.schemas.base import Fact
-from threadlog.schemas.runs import RunAdmitted, RunTakenOver
+from threadlog.schemas.runs import RunAdmitted, RunImported, RunTakenOver
 
 acting_for: ContextVar[Fence | None] = ContextVar("threadlog_acting_for", default=None)
 """Set by a worker around a run. Its graph, tools and threads inherit it."""
@@ -45,7 +45,7 @@ class Ownership:
         for fact in facts:
             run_id = fact.run_id or ""
             run = thread.runs.get(run_id)
-            if run is None or not run.is_active or run.released:
+            if run is None or not run.is_active or run.released or type(fact.event) is RunImported:
                 fence = self._by_run.pop(run_id, None)
                 if fence is not None and self._by_thread.get(thread.thread_id) is fence:
                     del self._by_thread[thread.thread_id]

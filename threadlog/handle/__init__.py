@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from threadlog.handle.analytics import Analytics
 from threadlog.handle.audit import Audit
 from threadlog.handle.feeds import Feeds
+from threadlog.handle.imports import Imports
 from threadlog.handle.retention import Retention
 from threadlog.handle.streams import Streams
 from threadlog.log.connect import DEFAULT_TIMEOUT_SECONDS, connect
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
 
 
-class ThreadLog(Analytics, Audit, Feeds, Retention, Streams):
+class ThreadLog(Analytics, Audit, Feeds, Imports, Retention, Streams):
     """One process's way into a log, for any of its threads and event loops."""
 
 
