@@ -1,89 +1,113 @@
 """Callers' SQL over the projections. It can read them and nothing else."""
 
-import re
-import threading
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable
 from contextlib import closing
-from datetime import UTC, datetime
-from typing import Any
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
 
 import duckdb
 
-from threadlog.projections.bodies import BODIES
-from threadlog.projections.derived import advance
+from threadlog.projections.analytics import export
+from threadlog.projections.analytics.builds import DATABASE_FAULTS, summary
+from threadlog.projections.analytics.registry import Registry, Session
+from threadlog.projections.analytics.results import Query, Result, columns_of
+from threadlog.projections.analytics.statement import parse
+from threadlog.projections.analytics.tables import Parameters as Parameters
+from threadlog.projections.derived import Projection
+from threadlog.projections.progress import Progress
 from threadlog.projections.reads import Reads
 from threadlog.projections.waiting import blocking
-from threadlog.schemas.errors import ProjectionFailed, QueryFailed
-from threadlog.schemas.values import load_json
+from threadlog.schemas.errors import LogDamaged, ProjectionFailed, QueryFailed, ThreadlogError
 
-Parameters = Sequence[object] | Mapping[str, object]
+T = TypeVar("T")
 
-_MAY_NEED_BODIES = re.compile(r"events|\b(show|information_schema|duckdb_\w+)\b", re.IGNORECASE)
-_PROJECTION_FAULTS = (duckdb.FatalException, duckdb.IOException, duckdb.ConnectionException)
+# DuckDB's client and the file writers raise the plain ones for values that they cannot convert.
+_QUERY_ERRORS = (duckdb.Error, ArithmeticError, RuntimeError, TypeError, ValueError)
 
 
 class Queries:
+    """Every method blocks. Writers go on meanwhile: only catching up takes the projector's lock."""
+
     def __init__(self, reads: Reads) -> None:
         self._reads = reads
         self._projector = reads.projector
-        self._building = threading.Lock()
+        self._registry = Registry(reads.projector.reader)
+        export.remove_leftovers(reads.projector.database.path)
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[dict[str, Any]]:
-        """Run one SELECT. Writers go on meanwhile: only catching up takes the projector's lock."""
+        return self._select(sql, parameters, lambda query: list(Result(query).dicts()))
+
+    def arrow(self, sql: str, parameters: Parameters = ()) -> Any:
         try:
-            return self._rows(sql, parameters)
-        except _PROJECTION_FAULTS:
-            self._projector.rebuild()
-        try:
-            return self._rows(sql, parameters)
-        except _PROJECTION_FAULTS as error:
-            raise ProjectionFailed(f"cannot read {self._projector.database.path}: {error}") from error
+            import_module("pyarrow")
+        except ImportError:
+            raise QueryFailed("Arrow results need pyarrow: install threadlog[arrow]") from None
 
-    def _rows(self, sql: str, parameters: Parameters) -> list[dict[str, Any]]:
-        positions = blocking(self._reads.stored(lambda: list(self._projector.positions)))
-        try:
-            if _MAY_NEED_BODIES.search(sql):
-                with self._building:
-                    advance(self._projector, BODIES, positions)
-            with closing(self._projector.database.cursor()) as connection:
-                statements = connection.extract_statements(sql)
-                if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                    raise QueryFailed("give exactly one SELECT: only replay changes the projections")
-                connection.execute("BEGIN TRANSACTION READ ONLY")
-                return _as_dicts(connection.execute(sql, parameters))
-        except _PROJECTION_FAULTS:
-            raise
-        except duckdb.Error as error:
-            raise QueryFailed(str(error).split("\n\n")[0].replace("\n", " ")) from error
+        def fetch(query: Query) -> Any:
+            cursor = query.execute()
+            names = [column.name for column in columns_of(cursor)]
+            return cursor.to_arrow_table().rename_columns(names)
 
+        return self._select(sql, parameters, fetch)
 
-def _as_dicts(result: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
-    names = _distinct([column[0] for column in result.description])
-    converters = {"JSON": load_json, "TIMESTAMP": _as_utc}
-    conversions = [
-        (name, converters[str(column[1])])
-        for name, column in zip(names, result.description, strict=True)
-        if str(column[1]) in converters
-    ]
-    rows = [dict(zip(names, row, strict=True)) for row in result.fetchall()]
-    for name, convert in conversions:
-        for row in rows:
-            if row[name] is not None:
-                row[name] = convert(row[name])  # type: ignore[operator]
-    return rows
+    def export(
+        self, sql: str, parameters: Parameters, path: str | os.PathLike[str], format: str | None
+    ) -> int:
+        return self._select(sql, parameters, export.exporter(Path(path), format))
 
+    def attach(self, projection: Projection, progress: Progress | None = None) -> None:
+        self._in_session(lambda session: self._registry.attach(session, projection, progress))
 
-def _as_utc(moment: datetime) -> datetime:
-    return moment.replace(tzinfo=UTC)
+    def offer(self, projection: Projection) -> None:
+        """Attach the projection, and leave building it to the first query that reads it."""
+        self._registry.offer(projection)
 
+    def drop(self, name: str) -> None:
+        self._in_session(lambda session: self._registry.drop(session, name))
 
-def _distinct(names: Sequence[str]) -> list[str]:
-    """A repeated column name gets a number, so that no column is lost."""
-    distinct: list[str] = []
-    for name in names:
-        candidate, number = name, 0
-        while candidate in distinct:
-            number += 1
-            candidate = f"{name}_{number}"
-        distinct.append(candidate)
-    return distinct
+    def projections(self) -> list[dict[str, Any]]:
+        return self._in_session(self._registry.describe)
+
+    def forget_erased(self) -> None:
+        """Remove the rows of erased threads from every derived table in this handle's file, now."""
+        self._in_session(lambda session: self._registry.forget_erased(session, wait=True))
+
+    def _select(self, sql: str, parameters: Parameters, read: Callable[[Query], T]) -> T:
+        def select(session: Session) -> T:
+            connection = session.connection
+            try:
+                statement = parse(connection, sql)
+                with self._registry.held_for(session, statement):
+                    # The snapshot is taken at a transaction's first read.
+                    connection.execute("BEGIN TRANSACTION READ ONLY; FROM replay.origin")
+                return read(Query(connection, statement, parameters))
+            except (*DATABASE_FAULTS, ThreadlogError):
+                raise
+            except _QUERY_ERRORS as error:
+                raise QueryFailed(summary(error)) from error
+
+        return self._in_session(select)
+
+    def _in_session(self, work: Callable[[Session], T]) -> T:
+        """Try again if the file was replaced or records were erased meanwhile, and then after a rebuild."""
+        projector = self._projector
+
+        def opened() -> Session:
+            return Session(projector.database.cursor(), list(projector.positions))
+
+        failures = 0
+        while True:
+            session = blocking(self._reads.stored(opened))
+            try:
+                with closing(session.connection):
+                    return work(session)
+            except LogDamaged:
+                if (failures := failures + 1) == 3:
+                    raise
+            except DATABASE_FAULTS as error:
+                if (failures := failures + 1) == 3:
+                    raise ProjectionFailed(f"cannot read {projector.database.path}: {error}") from error
+                if failures == 2:
+                    projector.locked(projector.rebuild)

@@ -67,3 +67,69 @@ SELECT
 FROM replay.effects;
 
 CREATE VIEW set_aside AS SELECT partition, seq, thread_id, reason FROM replay.set_aside;
+
+CREATE VIEW run_durations AS
+SELECT
+    run_id, thread_id, assistant_id, user_id, status, stop_reason, takeovers,
+    make_timestamp(created_at) AS created_at, make_timestamp(created_at)::DATE AS day,
+    -- Clocks of different machines can put an end before its start.
+    IF(started_at < created_at, 0, (started_at - created_at) / 1000) AS queued_ms,
+    CASE
+        WHEN status IN ('pending', 'running') OR finished_at IS NULL THEN NULL
+        ELSE greatest(finished_at - coalesce(started_at, created_at), 0) / 1000
+    END AS duration_ms
+FROM (FROM replay.runs WHERE operation_kind = 'run');
+
+CREATE VIEW run_outcomes AS
+SELECT
+    assistant_id, status, count(*) AS runs, count(*) / sum(count(*)) OVER (PARTITION BY assistant_id) AS share,
+    avg(duration_ms) AS avg_ms, quantile_cont(duration_ms, 0.5) AS p50_ms,
+    quantile_cont(duration_ms, 0.95) AS p95_ms, max(duration_ms) AS max_ms
+FROM run_durations GROUP BY assistant_id, status;
+
+CREATE VIEW delivery_rate AS
+SELECT *, delivered / nullif(runs - pending, 0) AS rate
+FROM (
+    SELECT
+        created_at::DATE AS day, count(*) AS runs,
+        count(*) FILTER (status = 'delivered') AS delivered,
+        count(*) FILTER (status = 'undelivered') AS undelivered,
+        count(*) FILTER (status = 'unproven') AS unproven,
+        count(*) FILTER (status = 'pending') AS pending
+    FROM deliveries GROUP BY day
+);
+
+-- Like `runs.takeovers`, it leaves out runs that their owner had handed over.
+CREATE VIEW takeovers AS
+SELECT
+    thread_id, run_id, change.seq, make_timestamp(change."at") AS "at",
+    lag(change.owner_worker_id) OVER history AS from_worker_id, change.owner_worker_id AS to_worker_id,
+    run.assistant_id, run.user_id, run.status AS run_status
+FROM replay.transitions AS change JOIN replay.runs AS run USING (thread_id, run_id)
+WHERE run.takeovers > 0 AND change.seq >= run.admitted_seq
+WINDOW history AS (PARTITION BY thread_id, run_id ORDER BY change.seq)
+QUALIFY kind = 'lease.taken_over' AND 'lease.released' IS DISTINCT FROM
+    lag(IF(starts_with(kind, 'lease.'), kind, NULL) IGNORE NULLS) OVER history;
+
+-- Deleted events still take room in the log, so they have a column of their own.
+CREATE VIEW thread_storage AS
+SELECT
+    thread_id, count(*) FILTER (part != 'deleted') AS events,
+    sum(IF(part = 'journal', size, 0))::BIGINT AS journal_bytes,
+    sum(IF(part = 'checkpoints', size, 0))::BIGINT AS checkpoint_bytes,
+    sum(IF(part = 'other', size, 0))::BIGINT AS other_bytes,
+    sum(IF(part = 'deleted', size, 0))::BIGINT AS deleted_bytes,
+    sum(size)::BIGINT AS total_bytes, make_timestamp(max("at")) AS last_written_at
+FROM (
+    SELECT thread_id, size, "at", IF(hidden.seq IS NULL, part, 'deleted') AS part
+    FROM (
+        SELECT thread_id, seq, size, "at", 'journal' AS part FROM replay.journal
+        UNION ALL SELECT thread_id, seq, size, "at", 'checkpoints' FROM replay.checkpoints
+        UNION ALL SELECT thread_id, seq, size, "at", 'other' FROM replay.other_facts
+    ) LEFT JOIN (SELECT DISTINCT thread_id, seq FROM replay.hidden) AS hidden USING (thread_id, seq)
+)
+WHERE NOT starts_with(thread_id, '@threadlog/')
+GROUP BY thread_id;
+
+-- One row for each version of a derived projection. It changes in the transaction that changes the rows.
+CREATE TABLE replay.builds (schema_name VARCHAR, state VARCHAR);

@@ -15,13 +15,19 @@ if TYPE_CHECKING:
     from threadlog.producers.worker.result import RunResult as RunResult
     from threadlog.producers.worker.tools import present_files as present_files
     from threadlog.producers.worker.worker import Worker as Worker
+    from threadlog.projections.analytics.tables import Tables as Tables
+    from threadlog.projections.derived import HandlerFailed as HandlerFailed
+    from threadlog.projections.derived import Projection as Projection
     from threadlog.schemas.base import Fact as Fact
 
 # Imported on first use: DuckDB and LangGraph take most of a second, and many programs need only one.
 _MODULES = {
     "Fact": "threadlog.schemas.base",
+    "HandlerFailed": "threadlog.projections.derived",
+    "Projection": "threadlog.projections.derived",
     "RunContext": "threadlog.producers.worker.context",
     "RunResult": "threadlog.producers.worker.result",
+    "Tables": "threadlog.projections.analytics.tables",
     "ThreadLog": "threadlog.handle",
     "Worker": "threadlog.producers.worker.worker",
     "current_run": "threadlog.producers.worker.context",

@@ -1,0 +1,1 @@
+"""Custom projections, the ready reports, callers' SQL and exports."""
