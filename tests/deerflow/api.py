@@ -30,6 +30,11 @@ def streamed_text(frames):
     return "".join(chunk["content"] for chunk in chunks if chunk["type"] == "AIMessageChunk")
 
 
+def _text(message):
+    content = message["content"]
+    return content if isinstance(content, str) else "".join(block["text"] for block in content)
+
+
 def _frames(lines):
     fields = {}
     for line in lines:
@@ -108,10 +113,10 @@ class Api:
         return [m for m in messages if not m.get("additional_kwargs", {}).get("hide_from_ui")]
 
     def state_texts(self, thread_id):
-        return [message["content"] for message in self.state_messages(thread_id)]
+        return [_text(message) for message in self.state_messages(thread_id)]
 
     def feed_texts(self, thread_id):
-        return [row["content"]["content"] for row in self.get(f"threads/{thread_id}/messages/page")["data"]]
+        return [_text(row["content"]) for row in self.get(f"threads/{thread_id}/messages/page")["data"]]
 
 
 def run_body(text, **body):

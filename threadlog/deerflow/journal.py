@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from threadlog.schemas.values import dump_json
@@ -19,6 +20,7 @@ class PromptJournal(RunJournal):  # type: ignore[misc]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **{"flush_threshold": 1, **options})
+        self._loop = _running_loop()
         self._last_write_failed = False
         self._is_draining = False
 
@@ -27,7 +29,12 @@ class PromptJournal(RunJournal):  # type: ignore[misc]
             event["content"], shortened = brief_state(event["content"])
             if shortened:
                 event["metadata"] = {**(event.get("metadata") or {}), "shortened_channels": shortened}
-        super()._put(event_type=event_type, **event)
+        put = partial(super()._put, event_type=event_type, **event)
+        if self._loop is None or self._loop is _running_loop() or self._loop.is_closed():
+            put()
+        else:
+            # A sync tool reports from its own thread, where the journal cannot start a write.
+            self._loop.call_soon_threadsafe(put)
 
     async def _flush_async(self, batch: list[dict[str, Any]]) -> None:
         await super()._flush_async(batch)
@@ -46,6 +53,13 @@ class PromptJournal(RunJournal):  # type: ignore[misc]
             await super().flush()
         finally:
             self._is_draining = False
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 def brief_state(state: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
