@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from threadlog.log.embedded import EmbeddedLog
 from threadlog.log.slots import make_private_folder
-from threadlog.log.subscribers.interface import Bookmark, Bookmarks, Position, Share, in_use
+from threadlog.log.subscribers.interface import Bookmark, Bookmarks, Position, Share, in_use, picked
 from threadlog.schemas.errors import LogUnavailable
 
 FOLDER = "subscriptions"
@@ -120,9 +120,8 @@ class _Member:
             for partition in due - self._held.keys():
                 if lock := _try_lock(self._folder / f"partition-{partition}"):
                     self._held[partition] = lock
-        kept = self._reported
-        saved = self._subscribers.bookmarks(self._name) if self._held.keys() - kept else {}
-        gained = {partition: saved[partition] for partition in (self._held.keys() - kept) & saved.keys()}
+        kept, new = self._reported, self._held.keys() - self._reported
+        gained = picked(self._name, self._subscribers.bookmarks(self._name), new) if new else {}
         self._reported = kept | gained.keys()
         return Share(kept, gained, is_settled=self._reported == due)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from threadlog.log.embedded import EmbeddedLog
 from threadlog.log.interface import Log
-from threadlog.schemas.errors import Refusal
+from threadlog.schemas.errors import NotFound, Refusal
 
 
 class Position(NamedTuple):
@@ -83,6 +83,12 @@ class Subscribers(Protocol):
 
 def in_use(name: str) -> Refusal:
     return Refusal(f"subscription {name} is in use; stop its consumers first")
+
+
+def picked(name: str, bookmarks: Bookmarks, partitions: Set[int]) -> Bookmarks:
+    if not partitions <= bookmarks.keys():
+        raise NotFound(f"subscription {name} has been deleted")
+    return {partition: bookmarks[partition] for partition in partitions}
 
 
 def subscribers_of(log: Log) -> Subscribers:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from kafka.errors import CommitFailedError, KafkaError, RebalanceInProgressError
+from kafka.errors import CommitFailedError, InvalidSessionTimeoutError, KafkaError, RebalanceInProgressError
 
 from threadlog.log.kafka.failures import explained
-from threadlog.log.subscribers.interface import Bookmark, Bookmarks, Share
+from threadlog.log.subscribers.interface import Bookmark, Bookmarks, Share, picked
+from threadlog.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from threadlog.log.subscribers.kafka import KafkaSubscribers
@@ -71,12 +72,11 @@ class GroupMember(ConsumerRebalanceListener):
         self._assigned = {p.partition for p in assigned if p.partition < self._log.identity.partitions}
 
     def rebalance(self) -> Share:
-        with explained(self._log.kafka):
-            self._consumer.poll(timeout_ms=_POLL_MS)
-            # A join that completes between two polls is begun again, so leave few gaps.
-            give_up_at = time.monotonic() + _JOINING_SECONDS
-            while self._assigned is None and time.monotonic() < give_up_at:
-                self._consumer.poll(timeout_ms=_JOINING_POLL_MS)
+        self._poll(_POLL_MS)
+        # A join that completes between two polls is begun again, so leave few gaps.
+        give_up_at = time.monotonic() + _JOINING_SECONDS
+        while self._assigned is None and time.monotonic() < give_up_at:
+            self._poll(_JOINING_POLL_MS)
         assigned = self._assigned
         if assigned is None:
             return Share(set(), {}, is_settled=False)
@@ -84,8 +84,7 @@ class GroupMember(ConsumerRebalanceListener):
             if time.monotonic() - self._copied_at > COPY_INTERVAL_SECONDS:
                 self._copy()
             return Share(assigned, {}, is_settled=True)
-        saved = self._subscribers.bookmarks(self._name)
-        gained = {number: saved[number] for number in assigned & saved.keys()}
+        gained = picked(self._name, self._subscribers.bookmarks(self._name), assigned)
         self._reported, self._uncopied = assigned, dict(gained)
         return Share(set(), gained, is_settled=True)
 
@@ -109,6 +108,16 @@ class GroupMember(ConsumerRebalanceListener):
         finally:
             with suppress(KafkaError):
                 self._consumer.close(timeout_ms=2000)
+
+    def _poll(self, timeout_ms: int) -> None:
+        with explained(self._log.kafka):
+            try:
+                self._consumer.poll(timeout_ms=timeout_ms)
+            except InvalidSessionTimeoutError:
+                raise InvalidInput(
+                    "takeover_seconds is outside the broker's group.min.session.timeout.ms (6 s by default) "
+                    "and group.max.session.timeout.ms"
+                ) from None
 
     def _copy(self) -> None:
         self._subscribers.copy(self._name, self._uncopied)

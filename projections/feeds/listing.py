@@ -17,6 +17,9 @@ from threadlog.schemas.errors import LogDamaged
 BATCH_EVENTS = 512
 BATCH_BYTES = 4 * 2**20
 
+_ERASURES = """SELECT thread_id, max(seq) FROM replay.other_facts
+    WHERE partition = ? AND kind = ? AND commit_seq >= ? GROUP BY thread_id"""
+
 
 class Item(NamedTuple):
     place: Place
@@ -72,10 +75,12 @@ class Listing:
 
 
 def _unerased(projector: Projector, places: Sequence[Place]) -> list[Place]:
-    projector.cache.load({place.thread_id for place in places})
-    threads = projector.cache.threads
-    return [
-        place
-        for place in places
-        if place.seq > threads[place.thread_id].head.gate.erased_seq or place.kind == ThreadErased.kind
-    ]
+    """DuckDB is up to date for any thread that is not cached, and asking it evicts no worker's threads."""
+    cached, thread_ids = projector.cache.threads, {place.thread_id for place in places}
+    erased_at = {name: cached[name].head.gate.erased_seq for name in thread_ids if name in cached}
+    if len(erased_at) < len(thread_ids):
+        stored = projector.database.query(
+            _ERASURES, [places[0].partition, ThreadErased.kind, places[0].commit_seq]
+        )
+        erased_at = dict(stored) | erased_at
+    return [p for p in places if p.seq > erased_at.get(p.thread_id, 0) or p.kind == ThreadErased.kind]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from threadlog.projections.changes import Place
 from threadlog.schemas.base import INTERNAL_THREAD_PREFIX, check_thread_id
-from threadlog.schemas.control import ChangesSequenced, Fragment, KeyClaimed
+from threadlog.schemas.control import ChangesSequenced, Fragment, KeyClaimed, ThreadErased
 from threadlog.schemas.errors import InvalidInput
 from threadlog.schemas.events import EVENT_TYPES
 
@@ -27,6 +27,9 @@ class Selection(NamedTuple):
             KINDS if kinds is None else frozenset().union(*map(_matching, _listed("kinds", kinds))),
             None if threads is None else frozenset(map(check_thread_id, _listed("threads", threads))),
         )
+
+    def with_erasures(self) -> "Selection":
+        return self._replace(kinds=self.kinds | {ThreadErased.kind})
 
     def wants(self, place: Place) -> bool:
         if place.kind not in self.kinds:

@@ -53,18 +53,22 @@ class Subscription(Generic[T]):
         """Text for `start=`, just after the last acknowledged event. None until the subscription begins."""
         return self._feed.position
 
+    def acknowledge(self) -> None:
+        """For a loop that is done with the event in hand and will not ask for another."""
+        if self._in_hand is not None:
+            self._feed.acknowledge(self._in_hand)
+            self._in_hand = None
+
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> T:
+        self.acknowledge()
         feed, idle_turns = self._feed, 0
-        if self._in_hand is not None:
-            feed.acknowledge(self._in_hand)
-            self._in_hand = None
         while not self._is_ended:
             if time.monotonic() < self._advance_at:
-                if feed.ready:
-                    self._in_hand = feed.ready.popleft()
+                if ready := feed.ready:
+                    self._in_hand = ready.popleft()
                     return self._in_hand.fact  # type: ignore[return-value]
                 if feed.is_caught_up and self._owes_mark:
                     self._owes_mark = False

@@ -1,10 +1,13 @@
-"""A handle's subscriptions."""
+"""A handle's subscriptions and relay."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from threadlog.handle.core import Core
+from threadlog.log.kafka.address import KafkaAddress
 from threadlog.projections.feeds.directory import Directory
 from threadlog.projections.feeds.feed import DEFAULT_TAKEOVER_SECONDS, Terms
+from threadlog.projections.feeds.flat import MAX_RELAYED_BODY_BYTES
 from threadlog.projections.feeds.positions import Start
 from threadlog.projections.feeds.selection import Names, Selection
 from threadlog.projections.feeds.subscription import CaughtUp, Subscription
@@ -75,6 +78,39 @@ class Feeds(Core):
 
     async def delete_subscription(self, name: str) -> None:
         await self.engine.reads.call(lambda: self._directory.move(name, None))
+
+    async def relay(
+        self,
+        target: str,
+        *,
+        format: Literal["avro", "confluent", "json"] | None = None,
+        registry: str | None = None,
+        name: str | None = None,
+        max_body_bytes: int = MAX_RELAYED_BODY_BYTES,
+        kafka: Mapping[str, Any] | None = None,
+        kinds: Names = None,
+        threads: Names = None,
+        start: Start = "beginning",
+        follow: bool = True,
+        takeover_seconds: float = DEFAULT_TAKEOVER_SECONDS,
+    ) -> int:
+        """Publish events to `kafka://host:9092/topic`, at least once, and return how many.
+
+        Args:
+            format: Bare `avro` by default, or `confluent` if there is a `registry`.
+            registry: The URL of a schema registry.
+            name: The relay's subscription, `relay.TOPIC` by default.
+            max_body_bytes: An event with a larger body is published without it.
+            kafka: Further kafka-python settings for the target.
+            kinds: As for `subscribe`, like the rest, except that `thread.erased` always passes.
+        """
+        from threadlog.projections.feeds.relay.relay import Output, Relay  # Brings in kafka-python.
+
+        address = KafkaAddress.parse(target, kafka)
+        output = Output(address, format or ("confluent" if registry else "avro"), registry, max_body_bytes)
+        selection = Selection.of(kinds, threads).with_erasures()
+        terms = Terms(name or f"relay.{address.name}", selection, start, takeover_seconds)
+        return await Relay(self.engine.log, lambda: self._directory.open(terms), output).run(follow=follow)
 
     async def status(self) -> dict[str, Any]:
         return await super().status() | {"subscriptions": await self.subscriptions()}
