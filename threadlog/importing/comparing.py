@@ -11,6 +11,7 @@ from threadlog.importing.states import stored_metadata
 from threadlog.producers.rules.rows import COUNTERS
 from threadlog.projections.state import Address, Run
 from threadlog.schemas.checkpoints import CheckpointSaved
+from threadlog.schemas.runs import ACTIVE
 from threadlog.schemas.values import load_json, to_micros
 
 
@@ -44,7 +45,7 @@ class Comparison:
     def _events(self) -> Iterator[str]:
         wanted: Counter[bytes] = Counter()
         deleted = 0
-        for mark, entry in self._source.events():
+        for mark, entry in self._source.events(self._held.runs):
             if entry.run_id in self._held.runs_without_journal:
                 deleted += 1
             else:
@@ -108,9 +109,7 @@ class Comparison:
 
 def _run_differences(run: SourceRun, stored: Run) -> Iterator[str]:
     # A run that was imported unfinished may since have been closed in the log.
-    if run.admitted.status in ("pending", "running") and stored.updated_at > to_micros(
-        run.imported.updated_at
-    ):
+    if run.admitted.status in ACTIVE and stored.updated_at > to_micros(run.imported.updated_at):
         return
     expected = {name: getattr(run.admitted, name) for name in ("status", "user_id")}
     expected |= {name: getattr(run.usage, name) or 0 for name in COUNTERS}

@@ -33,7 +33,7 @@ def _refuse_other_history(source: SourceThread, held: Holdings) -> None:
 
 def _copy_events(source: SourceThread, held: Holdings, appender: Appender) -> None:
     present = held.fingerprints()
-    for mark, entry in source.events():
+    for mark, entry in source.events(held.runs):
         if present[mark]:
             present[mark] -= 1
         elif entry.run_id not in held.runs_without_journal:

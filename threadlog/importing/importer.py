@@ -35,6 +35,9 @@ _NO_DELETIONS_KNOWN = (
     "JSONL files name no owner and keep deleted conversations. "
     "Import them together with DeerFlow's database, which knows both."
 )
+_NO_EVENTS = (
+    "The source has runs but no events. If DeerFlow kept them as JSONL, import its .deer-flow folder too."
+)
 
 
 class Importer:
@@ -63,6 +66,8 @@ class Importer:
                 self._for_each_thread(self._compare, lambda done: progress(total + done, 2 * total))
         except OSError as error:
             raise SourceUnreadable(f"cannot read a source: {error}") from None
+        if report.unproven_runs and not report.counts["events"].in_source:
+            report.warnings.append(_NO_EVENTS)
         return report
 
     def _check_stop(self) -> None:
@@ -166,5 +171,5 @@ def _shows_any_of(source: SourceThread, held: Holdings) -> bool:
     shown = {record.run_id for record in held.journal if not record.hidden_as} | held.runs.keys()
     return bool(shown) and (
         any(run.admitted.run_id in shown for run in source.runs)
-        or any(entry.run_id in shown for _, entry in source.events())
+        or any(entry.run_id in shown for _, entry in source.events(held.runs))
     )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from functools import cached_property
@@ -19,7 +19,7 @@ from threadlog.importing.sources.records import SourceRun, SourceUnreadable, Ste
 from threadlog.importing.sources.savers import Saver, saver_in
 from threadlog.importing.sources.scratch import Scratch
 from threadlog.producers.rules.outcomes import ORPHAN_RECOVERED
-from threadlog.projections.state import Address
+from threadlog.projections.state import Address, Run
 from threadlog.schemas.errors import InvalidInput
 from threadlog.schemas.journal import JournalEntry
 from threadlog.schemas.runs import ACTIVE
@@ -31,9 +31,9 @@ _POSTGRES_ADDRESS = re.compile(
 )
 _DATABASE_PLACES = (".deer-flow/data/deerflow.db", "data/deerflow.db", "deerflow.db")
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
-_OVERLAPPED = {
+_OVERTAKEN = {
     "status": "error",
-    "error": "A later run was active on the thread when this one was imported",
+    "error": "Left unfinished in the source, where the thread has a later run",
     "stop_reason": ORPHAN_RECOVERED,
 }
 
@@ -145,19 +145,18 @@ class SourceThread:
 
     @cached_property
     def runs(self) -> list[SourceRun]:
-        """Oldest first, but the active one last. Old releases let several be active; the newest stays so."""
+        """Oldest first. Only the newest can be active, though old releases left crashed ones so."""
         found = [run for tables in self._sources.tables for run in tables.runs(self.thread_id)]
         newest_copies = {
             run.admitted.run_id: run for run in sorted(found, key=lambda r: r.imported.updated_at)
         }
         runs = sorted(newest_copies.values(), key=lambda run: run.admitted.created_at or _LONG_AGO)
-        active = [run for run in runs if run.admitted.status in ACTIVE]
-        ended = [run._replace(admitted=run.admitted.model_copy(update=_OVERLAPPED)) for run in active[:-1]]
-        return [run for run in runs if run.admitted.status not in ACTIVE] + ended + active[-1:]
+        return [*map(_ended, runs[:-1]), *runs[-1:]]
 
-    def events(self) -> Iterator[tuple[bytes, JournalEntry]]:
+    def events(self, runs_in_log: Mapping[str, Run]) -> Iterator[tuple[bytes, JournalEntry]]:
         """Each with its fingerprint. One without an owner gets its run's, or else its thread's."""
-        owners = {run.admitted.run_id: run.admitted.user_id for run in self.runs}
+        owners = {run_id: run.user_id for run_id, run in runs_in_log.items()}
+        owners |= {run.admitted.run_id: run.admitted.user_id for run in self.runs}
         thread_owner = next(filter(None, (row.get("user_id") for row in self._listings)), self._default_owner)
         stores: list[DeerFlowTables | jsonl.EventFiles] = [*self._sources.tables, *self._sources.event_files]
         streams = (store.events(self.thread_id) for store in stores)
@@ -169,3 +168,8 @@ class SourceThread:
                 if entry.user_id is None and (owner := owners.get(entry.run_id) or thread_owner):
                     entry = entry.model_copy(update={"user_id": owner})
                 yield mark, entry
+
+
+def _ended(run: SourceRun) -> SourceRun:
+    is_active = run.admitted.status in ACTIVE
+    return run._replace(admitted=run.admitted.model_copy(update=_OVERTAKEN)) if is_active else run

@@ -3,7 +3,7 @@
 import re
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.rows import dict_row
 from psycopg.types.string import TextLoader
 
@@ -25,7 +25,7 @@ class PostgresDatabase:
         self.name = f"postgresql://{server}/{settings.get('dbname', '')}"
         try:
             self._connection = psycopg.connect(
-                psycopg.conninfo.make_conninfo("", **settings), row_factory=dict_row, client_encoding="utf8"
+                make_conninfo("", **settings), row_factory=dict_row, client_encoding="utf8"
             )
         except psycopg.Error as error:
             raise SourceUnreadable(f"cannot connect to {self.name}: {error}") from None
@@ -62,4 +62,6 @@ def _settings(address: str) -> dict[str, str]:
         given = conninfo_to_dict(address)
     except psycopg.Error:
         raise unusable from None  # libpq's message quotes the address.
+    if not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+        raise unusable  # With its host left out, an address has the password where the port belongs.
     return {name: str(value) for name, value in ({"connect_timeout": _CONNECT_SECONDS} | given).items()}
