@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from threadlog.log.embedded import EmbeddedLog
-from threadlog.log.interface import Identity, Log
+from threadlog.log.interface import Identity, StoredLog
 from threadlog.log.kafka.address import SCHEME, KafkaAddress
 from threadlog.schemas.errors import InvalidInput
 
@@ -20,7 +20,7 @@ def connect(
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
     cache_dir: str | os.PathLike[str] | None = None,
     kafka: Mapping[str, Any] | None = None,
-) -> Log:
+) -> StoredLog:
     """Open the log in a folder or at a `kafka://` URL. A missing one is created only given `create_as`."""
     address = os.fspath(address)
     if address.startswith(SCHEME):

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from threadlog.log.interface import IDENTITY_ENTRY, Identity, Outgoing
+from threadlog.log.erasing import erased_seqs
+from threadlog.log.interface import IDENTITY_ENTRY, Erasures, Identity, Outgoing
 from threadlog.log.record_file import RecordFile
 from threadlog.log.slots import Slot, make_private_folder
 from threadlog.schemas.errors import LogNotFound, LogUnavailable
@@ -53,6 +54,18 @@ class EmbeddedLog:
 
     def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
         return self.file.get(partition, seqs)
+
+    def place(self, partition: int, records: Sequence[tuple[int, bytes]], through: int) -> None:
+        self.file.place([(partition, *record) for record in records], {partition: through})
+
+    def remove(self, erasures: Erasures) -> None:
+        self.file.remove(erased_seqs(self.file.read, erasures))
+
+    def prompt_removal(self, partitions: Collection[int]) -> None:
+        pass
+
+    def remove_copies(self, erasures: Erasures) -> None:
+        pass
 
     def refetch(self) -> None:
         pass

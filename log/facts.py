@@ -13,7 +13,7 @@ from threadlog.schemas.errors import LogDamaged
 CACHE_BYTES = 32 * 2**20
 _OVERHEAD_BYTES = 1200
 _QUICK_RECORDS = 64
-_SCHEMA_ENTRY = "schema/"
+SCHEMA_ENTRY = "schema/"
 
 
 class WouldBlock(Exception):
@@ -23,7 +23,7 @@ class WouldBlock(Exception):
 def register_schemas(log: Log) -> None:
     """Keep this version's schemas with the log. A writer does so before its first record."""
     known = log.catalog()
-    entries = {_SCHEMA_ENTRY + name: json.dumps(schema) for name, schema in current_schemas().items()}
+    entries = {SCHEMA_ENTRY + name: json.dumps(schema) for name, schema in current_schemas().items()}
     if missing := {name: text for name, text in entries.items() if name not in known}:
         log.describe(missing)
 
@@ -38,9 +38,9 @@ class FactReader:
     def _writer_schemas(self, wanted: str) -> Mapping[str, str]:
         if wanted not in self._schemas:
             self._schemas = {
-                name.removeprefix(_SCHEMA_ENTRY): text
+                name.removeprefix(SCHEMA_ENTRY): text
                 for name, text in self._log.catalog().items()
-                if name.startswith(_SCHEMA_ENTRY)
+                if name.startswith(SCHEMA_ENTRY)
             }
         return self._schemas
 

@@ -4,7 +4,7 @@ import json
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from threadlog.log.slots import Slot
 from threadlog.schemas.errors import InvalidInput, UpgradeRequired
@@ -83,9 +83,6 @@ class Log(Protocol):
     def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
         """Those of the records that exist."""
 
-    def refetch(self) -> None:
-        """Throw away this machine's copy of a remote log, and fetch it again."""
-
     def catalog(self) -> Mapping[str, str]:
         """The log's description of itself, kept outside the partitions."""
 
@@ -93,3 +90,27 @@ class Log(Protocol):
         """Add to the catalog. The first value under a name stands."""
 
     def close(self) -> None: ...
+
+
+Erasures = Mapping[int, Mapping[str, int]]
+"""By partition, the seq of each erased thread's latest erasure."""
+
+
+@runtime_checkable
+class StoredLog(Log, Protocol):
+    """A log that keeps its own records, as opposed to a view of one. These calls are rare, and slow."""
+
+    def place(self, partition: int, records: Sequence[tuple[int, bytes]], through: int) -> None:
+        """Store records at their given seqs, past the end, and leave the partition ending at `through`."""
+
+    def remove(self, erasures: Erasures) -> None:
+        """Remove the erased records for good."""
+
+    def prompt_removal(self, partitions: Collection[int]) -> None:
+        """Help on a removal that the log carries out later."""
+
+    def remove_copies(self, erasures: Erasures) -> None:
+        """Remove them from this handle's copy of a remote log."""
+
+    def refetch(self) -> None:
+        """Throw that copy away, and fetch it again."""

@@ -14,6 +14,7 @@ from pydantic_core import from_json
 from threadlog.schemas.errors import (
     LogClosed,
     LogDamaged,
+    LogMismatch,
     LogUnavailable,
     ThreadlogError,
     WriteOutcomeUnknown,
@@ -21,6 +22,7 @@ from threadlog.schemas.errors import (
 
 BATCH_RECORDS = 4096
 BATCH_BYTES = 4 * 2**20
+MAX_REWRITTEN_BYTES = 2**30
 _ROWS_PER_STATEMENT = 256
 
 # A row's id is its partition and seq in one integer, so one tree serves scans and look-ups.
@@ -43,6 +45,7 @@ COMMIT;
 
 # sqlite3 gives up the GIL for each row, which is slow to get back from a busy event loop.
 _ENDS_IN_ONE_ROW = "SELECT json_group_object(CAST(partition AS TEXT), seq) FROM ends"
+_DELETE_BY_IDS = "DELETE FROM records WHERE id IN (SELECT value FROM json_each(?))"
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -135,6 +138,23 @@ class RecordFile:
                 cells += (partition << _SEQ_BITS | seq, crc32(value, seq), value)
             self._writer.execute(_insert_statement(len(cells) // 3), cells)
 
+    def remove(self, seqs: Mapping[int, Sequence[int]]) -> None:
+        """Delete records by partition, and leave none of their bytes in the file or its WAL."""
+        ids = [partition << _SEQ_BITS | seq for partition, doomed in seqs.items() for seq in doomed]
+        for start in range(0, len(ids), BATCH_RECORDS):
+            with self._write_lock, self._explained():
+                self._writer.execute(_DELETE_BY_IDS, [str(ids[start : start + BATCH_RECORDS])])
+        with self._write_lock, self._explained():
+            # Deleting overwrites a row. Only rewriting the file also clears what moving rows left behind,
+            # but other writers have to wait for that.
+            is_small = self.path.stat().st_size <= MAX_REWRITTEN_BYTES
+            self._writer.executescript("VACUUM" if is_small else "PRAGMA incremental_vacuum")
+            give_up_at = time.monotonic() + self._timeout_seconds
+            while self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]:
+                if time.monotonic() > give_up_at:
+                    raise LogUnavailable(f"another process keeps erased records in the WAL of {self.path}")
+                time.sleep(0.01)
+
     def ends(self, partitions: int) -> Sequence[int]:
         """The last seq of each partition, or 0."""
         with self._read_lock:
@@ -204,6 +224,8 @@ class RecordFile:
             raise self._explain(error) from error
 
     def _explain(self, error: sqlite3.Error, *, appending: bool = False) -> ThreadlogError:
+        if isinstance(error, sqlite3.IntegrityError):
+            return LogMismatch(f"something else has written to {self.path}")
         if isinstance(error, sqlite3.ProgrammingError):
             return LogClosed("the log is closed")
         code = getattr(error, "sqlite_errorcode", 0)

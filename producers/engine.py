@@ -1,6 +1,7 @@
 """What the stores of one handle share."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from threadlog.log.interface import Log
@@ -10,11 +11,13 @@ from threadlog.producers.ownership import Ownership
 from threadlog.producers.rules.fencing import Fence
 from threadlog.projections.follower import Follower
 from threadlog.projections.projector import Projector
+from threadlog.projections.purging import Purger
 from threadlog.projections.queries import Queries
 from threadlog.projections.reads import Index, Reads
 from threadlog.projections.state import Thread
 from threadlog.projections.thread_cache import DEFAULT_CACHE_ROWS
 from threadlog.schemas.base import Event, Fact
+from threadlog.schemas.errors import ThreadlogError
 
 T = TypeVar("T")
 
@@ -36,7 +39,8 @@ class Engine:
         self.queries = Queries(self.reads)
         self.committer = Committer(self.projector, clock)
         self.ownership = Ownership()
-        self._follower = Follower(self.reads)
+        self.purger = Purger(self.reads, self.queries)
+        self._follower = Follower(self.reads, self.purger.purge)
 
     async def change_runs(
         self,
@@ -58,6 +62,8 @@ class Engine:
         self._follower.stop()
         try:
             self.committer.close()
+            with suppress(ThreadlogError):  # Whoever takes the slot next purges it.
+                self.purger.purge()
         finally:
             self.reads.close()
             self.projector.close()

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from importlib.resources import files
@@ -15,6 +16,15 @@ from threadlog.projections.tables import TABLES
 
 PROJECTION_FILE = "projection.duckdb"
 MEMORY_LIMIT = "256MB"
+_BORROWER_WAIT_SECONDS = 60
+
+_SETTINGS: dict[str, Any] = {
+    "memory_limit": MEMORY_LIMIT,
+    "default_block_size": 16384,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_community_extensions": False,
+}
 
 # Raise this when replay would fill the same tables differently, so that existing files rebuild.
 _FOLD_VERSION = 1
@@ -23,6 +33,7 @@ _DEFINITION = ";\n".join(
     [
         "CREATE SCHEMA replay",
         "CREATE TABLE replay.origin (signature VARCHAR)",
+        "CREATE TABLE replay.purged (partition BIGINT, seq BIGINT)",
         "CREATE TABLE replay.positions (partition BIGINT, seq BIGINT, crc BIGINT)",
         *(table.definition for table in TABLES),
         (files(__package__) / "views.sql").read_text(),
@@ -43,6 +54,7 @@ class Database:
         self._signature = hashlib.sha256(origin.encode()).hexdigest()
         self._lock = threading.Lock()
         self._connection: duckdb.DuckDBPyConnection | None = None
+        self._lent: dict[duckdb.DuckDBPyConnection, threading.Event] = {}
 
     def open(self) -> list[int]:
         """Return the seq up to which each partition is projected."""
@@ -59,17 +71,7 @@ class Database:
         return [0] * self._log.identity.partitions
 
     def _connect(self) -> None:
-        connection = duckdb.connect(
-            self.path,
-            config={
-                "memory_limit": MEMORY_LIMIT,
-                "default_block_size": 16384,
-                "autoinstall_known_extensions": False,
-                "autoload_known_extensions": False,
-                "allow_community_extensions": False,
-            },
-        )
-        self._connection = connection
+        self._connection = connection = duckdb.connect(self.path, config=_SETTINGS)
         self.path.chmod(0o600)
         connection.execute(
             "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL python_enable_replacements = false;"
@@ -95,6 +97,31 @@ class Database:
                 raise duckdb.ConnectionException("the projection is closed")
             return self._connection.cursor()
 
+    @contextmanager
+    def lend(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, threading.Event]]:
+        """A connection for work outside the projector's lock, and an event that asks for it back."""
+        connection, recalled = self.cursor(), threading.Event()
+        with self._lock:
+            self._lent[connection] = recalled
+        try:
+            yield connection, recalled
+        finally:
+            with self._lock:
+                del self._lent[connection]
+                connection.close()
+
+    def _recall(self) -> None:
+        """While any connection lives, DuckDB keeps the old file open and would give it to the next one."""
+        give_up_at = time.monotonic() + _BORROWER_WAIT_SECONDS
+        while time.monotonic() < give_up_at:
+            with self._lock:
+                if not self._lent:
+                    return
+                for connection, recalled in self._lent.items():
+                    recalled.set()
+                    connection.interrupt()
+            time.sleep(0.01)
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
         with closing(self.cursor()) as connection:
             return connection.execute(sql, parameters).fetchall()
@@ -107,6 +134,18 @@ class Database:
             yield connection
             connection.commit()
 
+    def rewrite(self) -> None:
+        """Close the file and replace it by a copy, since DuckDB never overwrites the rows that it deletes."""
+        self.close()
+        fresh = self.path.with_name(f"fresh-{PROJECTION_FILE}")
+        for leftover in fresh.parent.glob(f"{fresh.name}*"):
+            leftover.unlink()
+        with closing(duckdb.connect(self.path, config=_SETTINGS)) as connection:
+            name = str(fresh).replace("'", "''")
+            connection.execute(f"ATTACH '{name}' AS fresh; COPY FROM DATABASE {self.path.stem} TO fresh")
+        self.discard()
+        fresh.rename(self.path)
+
     def discard(self) -> None:
         self.close()
         self.path.with_name(f"{PROJECTION_FILE}.wal").unlink(missing_ok=True)
@@ -116,5 +155,6 @@ class Database:
         with self._lock:
             connection, self._connection = self._connection, None
         if connection is not None:
+            self._recall()
             with suppress(duckdb.Error):
                 connection.close()

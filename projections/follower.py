@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 
 from threadlog.projections.reads import Reads
 from threadlog.projections.waiting import blocking
@@ -13,8 +14,8 @@ logger = logging.getLogger("threadlog")
 
 
 class Follower:
-    def __init__(self, reads: Reads) -> None:
-        self._reads = reads
+    def __init__(self, reads: Reads, after_each: Callable[[], None]) -> None:
+        self._reads, self._after_each = reads, after_each
         self._stopping = threading.Event()
         threading.Thread(target=self._follow, name="threadlog-follow", daemon=True).start()
 
@@ -22,6 +23,7 @@ class Follower:
         while not self._stopping.wait(FOLLOW_INTERVAL_SECONDS):
             try:
                 blocking(self._reads.current(self._reads.partitions, lambda: None))
+                self._after_each()
             except ThreadlogError as error:
                 logger.debug("cannot follow the log: %s", error)  # The next caller meets the same error.
             except Exception:

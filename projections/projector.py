@@ -46,6 +46,8 @@ class Projector:
         self.positions: list[int] = []
         """The seq up to which each partition has been folded."""
         self.is_ready = False
+        self.may_hold_erased = False
+        """Set when there may be an erasure whose bytes have yet to be purged from this slot."""
         self._is_closed = False
         self._cache_rows = cache_rows
         self._changes = Changes()
@@ -74,7 +76,7 @@ class Projector:
         self._stored_positions = list(self.positions)
         self.cache = ThreadCache(self.database, self.log.identity.partitions, self._cache_rows)
         self._changes = Changes()
-        self.is_ready = True
+        self.is_ready = self.may_hold_erased = True
 
     def _stop(self, *, discard: bool) -> None:
         self.is_ready = False
@@ -92,6 +94,17 @@ class Projector:
             self.reader.forget()
             self.locked(lambda: self.catch_up(progress=progress))
             self.locked(self.flush)
+
+    def rewrite(self) -> None:
+        """Leave no trace of deleted rows, in memory or in DuckDB's file. Call it through `locked`."""
+        self.flush()
+        self._stop(discard=False)
+        self.reader.forget()
+        try:
+            self.database.rewrite()
+        except duckdb.Error:
+            self.database.discard()
+        self._start()
 
     def catch_up(self, partitions: Iterable[int] | None = None, progress: Progress | None = None) -> None:
         """Fold the partitions up to their ends as they are now, however fast others append."""
@@ -132,6 +145,7 @@ class Projector:
             self._stop(discard=False)
             raise
         changes.set_aside += junk
+        self.may_hold_erased |= bool(changes.erasures)
         changes.weight += through - self.positions[partition]
         self.positions[partition] = through
         if changes.weight >= FLUSH_RECORDS:
@@ -196,6 +210,10 @@ class Projector:
             for changes in [self._flushing[0], self._changes] if self._flushing else [self._changes]:
                 places += changes.places(partition, max(after, stored_through), through)
         return sorted(places, key=lambda place: (place.commit_seq, place.seq)), max(after, through)
+
+    @property
+    def has_unstored_erasures(self) -> bool:
+        return bool(self._changes.erasures or (self._flushing and self._flushing[0].erasures))
 
     def trim(self) -> None:
         if self._flushing is not None and self._flushing[1].done():

@@ -11,7 +11,7 @@ from threadlog.projections.projector import Projector
 from threadlog.projections.state import Run, Thread
 from threadlog.projections.waiting import off_loop
 from threadlog.schemas.base import Fact
-from threadlog.schemas.errors import InvalidInput, LogClosed
+from threadlog.schemas.errors import InvalidInput, LogClosed, LogDamaged, NotFound
 
 T = TypeVar("T")
 Index = Literal["journal", "checkpoints"] | None
@@ -131,9 +131,14 @@ class Reads:
         """The events at seqs that the thread's state gave."""
         partition, reader = self.partition_of(thread_id), self.projector.reader
         try:
-            return reader.facts(partition, seqs, quick=True)
-        except WouldBlock:
-            return await self.call(lambda: reader.facts(partition, seqs))
+            try:
+                return reader.facts(partition, seqs, quick=True)
+            except WouldBlock:
+                return await self.call(lambda: reader.facts(partition, seqs))
+        except LogDamaged:
+            if min(seqs) < await self.thread(thread_id, lambda thread: thread.head.gate.erased_seq):
+                raise NotFound(f"thread {thread_id} was erased while it was being read") from None
+            raise
 
     def close(self) -> None:
         self._is_closed = True

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from threadlog.log.interface import StoredLog
 from threadlog.projections.progress import Progress
 from threadlog.projections.projector import Projector
 from threadlog.projections.reads import Reads
@@ -24,7 +25,8 @@ def rebuild(projector: Projector, progress: Progress | None = None) -> None:
     log = projector.log
     for slot in log.slot.idle_neighbours():
         slot.clear()
-    log.refetch()
+    if isinstance(log, StoredLog):
+        log.refetch()
     log.sync(range(log.identity.partitions))
     projector.rebuild(progress)
 

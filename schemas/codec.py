@@ -19,6 +19,7 @@ from threadlog.schemas.events import EVENT_TYPES
 MARKER = b"\xc3\x01"
 PREFIX_BYTES = len(MARKER) + 8
 
+_MAX_STAMP_BYTES = 8192
 _YEAR_9999 = 253_370_764_800_000_000
 
 Schema = dict[str, Any]
@@ -104,6 +105,17 @@ def encode(stamp: Stamp, body: Body) -> bytes:
     schemaless_writer(out, _stamp_schema(), stamp._asdict())
     out.write(body.fields)
     return out.getvalue()
+
+
+def stamp_of(record: bytes) -> Stamp | None:
+    """Every event starts with the same stamp, so this needs no schema. None for what is no event."""
+    if not record.startswith(MARKER):
+        return None
+    try:
+        fields: Any = schemaless_reader(BytesIO(record[PREFIX_BYTES:_MAX_STAMP_BYTES]), _stamp_schema(), None)
+    except Exception:  # On arbitrary bytes fastavro raises errors of every kind.
+        return None
+    return Stamp(**fields)
 
 
 class _Reader(NamedTuple):

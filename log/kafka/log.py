@@ -1,13 +1,15 @@
 """A Kafka topic as the log, read through a local mirror in the embedded log's format."""
 
 import threading
+import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from threadlog.log.interface import IDENTITY_ENTRY, Identity, Outgoing
+from threadlog.log.erasing import is_erased
+from threadlog.log.interface import IDENTITY_ENTRY, Erasures, Identity, Outgoing
 from threadlog.log.kafka.address import KafkaAddress
 from threadlog.log.kafka.clients import Fetcher, Sender
 from threadlog.log.kafka.mirror import Mirror
@@ -18,10 +20,12 @@ from threadlog.schemas.errors import (
     LogMismatch,
     LogNotFound,
     LogUnavailable,
+    UnsafeTopic,
     WriteOutcomeUnknown,
 )
 
 T = TypeVar("T")
+_RECORDS_PER_SEND = 8192
 _TOPIC_ID_ENTRY = "kafka/topic-id"
 
 
@@ -106,6 +110,43 @@ class KafkaLog:
 
     def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
         return self._mending(lambda: self.mirror.get(partition, seqs))
+
+    def place(self, partition: int, records: Sequence[tuple[int, bytes]], through: int) -> None:
+        """Kafka assigns offsets itself, so each gap is filled with tombstones, which no reader sees."""
+        values = dict(records)
+        for start in range(self.ends()[partition] + 1, through + 1, _RECORDS_PER_SEND):
+            seqs = range(start, min(start + _RECORDS_PER_SEND, through + 1))
+            outgoing = [(partition, uuid.uuid4().bytes, values.get(seq)) for seq in seqs]
+            if self._sender.send(self._topic, outgoing) != [seq - 1 for seq in seqs]:
+                raise LogMismatch(f"something else has written to partition {partition} of {self.address}")
+        self.mirror.add_fetched(partition, records, through)
+
+    def remove(self, erasures: Erasures) -> None:
+        """Send a tombstone for each record's key. The broker drops both when it next compacts."""
+        with Topics.connect(self.kafka, self.timeout_seconds) as topics:
+            topic = topics.find(self._topic)
+        if topic is None or "compact" not in topic.settings["cleanup.policy"]:
+            raise UnsafeTopic(f"topic {self._topic} keeps erased records until its cleanup.policy is compact")
+        spans = {partition: range(max(threads.values())) for partition, threads in erasures.items()}
+        # From the broker, since the mirror has no keys and may have been purged already.
+        with closing(Fetcher(self.kafka, self.timeout_seconds)) as fetcher:
+            for partition, fetched, _ in fetcher.fetch(self._topic, spans):
+                if tombstones := [
+                    (partition, bytes(record.key), None)
+                    for record in fetched
+                    if is_erased(erasures[partition], record.offset + 1, bytes(record.value or b""))
+                ]:
+                    self._sender.send(self._topic, tombstones)
+
+    def prompt_removal(self, partitions: Collection[int]) -> None:
+        """A broker never compacts the segment in use, and closes it only when a write finds it old."""
+        if partitions:
+            self._sender.send(
+                self._topic, [(partition, uuid.uuid4().bytes, None) for partition in partitions]
+            )
+
+    def remove_copies(self, erasures: Erasures) -> None:
+        self._mending(lambda: self.mirror.remove(erasures))
 
     def refetch(self) -> None:
         with self._fetching(), self.mirror.lock:

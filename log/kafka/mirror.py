@@ -4,6 +4,8 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from threadlog.log.erasing import erased_seqs
+from threadlog.log.interface import Erasures
 from threadlog.log.record_file import RecordFile
 from threadlog.schemas.errors import LogDamaged
 
@@ -76,6 +78,11 @@ class Mirror:
                     [(partition, *record) for record in records if record[0] > end], {partition: through}
                 )
             return None
+
+    def remove(self, erasures: Erasures) -> None:
+        if any((seqs := erased_seqs(self.read, erasures)).values()):
+            with self.lock:
+                self.file.remove(seqs)
 
     def close(self) -> None:
         with self.lock:

@@ -74,7 +74,9 @@ class Core:
         from threadlog.producers.checkpoints.saver import Checkpointer  # Brings in LangGraph.
 
         with self._lock:
-            self._checkpointer = self._checkpointer or Checkpointer(self.engine, self._serde)
+            if self._checkpointer is None:
+                self._checkpointer = Checkpointer(self.engine, self._serde)
+                self.engine.purger.forgetters.append(self._checkpointer.store.forget)
             return self._checkpointer
 
     @property
