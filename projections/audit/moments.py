@@ -23,8 +23,11 @@ _UNIT_NAMES = {
 }
 _UNIT_SECONDS = {name: seconds for seconds, names in _UNIT_NAMES.items() for name in names.split()}
 _SPAN = r"(\d+(?:\.\d+)?) ?([a-z]+)"
-_ZONE = re.compile(r"(?: (utc|gmt|local|[a-z]+/[a-z][\w/+-]*)|(?<=[\dm ])(z|[+-]\d\d:?\d\d))$", re.IGNORECASE)
-_CLOCK = re.compile(r"(?:^|(?:,| at)? )(\d{1,2})(?::(\d\d)(?::(\d\d)(\.\d{1,6})?)?)? ?(am|pm)?$")
+_ZONE = re.compile(
+    r"(?: (utc|gmt|local|[a-z]+/[a-z][\w/+-]*)|(?<=[\dm ])(z|[+-]\d\d:?\d\d)|(?<=:\d\d)([+-]\d\d))$",
+    re.IGNORECASE,
+)
+_CLOCK = re.compile(r"(?:^|(?:,| at)? )(\d{1,2})(?::(\d\d)(?::(\d\d)(?:(\.\d{1,6})\d*)?)?)? ?(am|pm)?$")
 _DAY_FORMATS = ("%Y-%m-%d", "%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 
 
@@ -75,7 +78,7 @@ def _on_the_calendar(text: str, now: datetime) -> datetime:
     zone: tzinfo | None = UTC
     rest = text
     if named := _ZONE.search(text):
-        zone, rest = _zone_of(named[1] or named[2]), text[: named.start()].strip()
+        zone, rest = _zone_of(named[1] or named[2] or f"{named[3]}00"), text[: named.start()].strip()
     day_text, clock = _split_clock(re.sub(r"(?<=\d)t(?=\d)", " ", rest.lower()))
     if not rest:
         raise ValueError

@@ -4,13 +4,12 @@ import shutil
 import tempfile
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NoReturn
 
-from threadlog.log.interface import Outgoing
-from threadlog.log.slots import Slot, make_private_folder
 from threadlog.projections.audit.cuts import Erasures, cut_at, erasures_in
+from threadlog.projections.audit.fixed_log import FixedLog
 from threadlog.projections.audit.moments import Moment, in_words
 from threadlog.projections.audit.stamps import thread_and_time
 from threadlog.projections.reads import Reads
@@ -20,22 +19,17 @@ from threadlog.schemas.errors import Refusal
 _RECORDS_PER_READ = 128
 
 
-class PastLog:
-    """Implements `Log` for reading, so that the ordinary projector and stores work on it unchanged."""
-
-    is_local = False  # So that every read passes through `sync`, and meets new erasures there.
+class PastLog(FixedLog):
+    """Every read passes through `sync`, and meets new erasures there."""
 
     def __init__(self, present: Reads, moment: Moment, thread_id: str | None, root: Path) -> None:
-        self._present, self._source, self._moment = present, present.log, moment
-        self.address, self.identity = self._source.address, self._source.identity
-        self.timeout_seconds = self._source.timeout_seconds
+        self._present, self._moment = present, moment
         self._cut = blocking(present.stored(lambda: cut_at(present.projector, moment, thread_id)))
         self._erasures = self._present_erasures()
         self._erasing = threading.Lock()
         self.on_erasure: Callable[[], None] = lambda: None
         """Must drop all that was read from this log so far."""
-        make_private_folder(root)
-        self.slot = Slot(Path(tempfile.mkdtemp(dir=root)) / "slot")
+        super().__init__(present.log, self._cut.ends, Path(tempfile.mkdtemp(dir=root)) / "slot")
 
     def _present_erasures(self) -> Erasures:
         erasures = blocking(self._present.stored(lambda: erasures_in(self._present.projector.database)))
@@ -47,9 +41,6 @@ class PastLog:
                 self._erasures = erasures
                 self.on_erasure()
 
-    def ends(self) -> Sequence[int]:
-        return self._cut.ends
-
     def read(self, partition: int, after: int, through: int) -> list[tuple[int, bytes]]:
         while after < through:
             records, after = self._next_records(partition, after, through)
@@ -59,11 +50,11 @@ class PastLog:
 
     def _next_records(self, partition: int, after: int, through: int) -> tuple[list[tuple[int, bytes]], int]:
         if self._cut.thread_id is None:
-            records = self._source.read(partition, after, through)
+            records = self.source.read(partition, after, through)
             return records, records[-1][0] if records else through
         start = bisect_right(self._cut.seqs, after)
         seqs = [seq for seq in self._cut.seqs[start : start + _RECORDS_PER_READ] if seq <= through]
-        return sorted(self._source.get(partition, seqs).items()), seqs[-1] if seqs else through
+        return sorted(self.source.get(partition, seqs).items()), seqs[-1] if seqs else through
 
     def _holds(self, seq: int, record: bytes) -> bool:
         stamped = thread_and_time(record)
@@ -72,21 +63,9 @@ class PastLog:
         erasures = self._erasures.get(stamped[0], [0])
         return (seq > erasures[-1] or seq in erasures) and self._cut.holds(seq, *stamped)
 
-    def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
-        return self._source.get(partition, seqs)
-
-    def catalog(self) -> Mapping[str, str]:
-        return self._source.catalog()
-
     def refuse_write(self) -> NoReturn:
         raise Refusal(f"this is the log as of {in_words(self._moment)}, and the past is read-only")
 
-    def append(self, records: Sequence[Outgoing]) -> list[int]:
-        self.refuse_write()
-
-    def describe(self, entries: Mapping[str, str]) -> None:
-        self.refuse_write()
-
     def close(self) -> None:
-        self.slot.release()
+        super().close()
         shutil.rmtree(self.slot.path.parent, ignore_errors=True)

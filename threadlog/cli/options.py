@@ -1,15 +1,20 @@
-"""What the subcommands share: the log's address, `--json` and loading a user's module."""
+"""What the subcommands share: the log's address, `--json`, `--at` and loading a user's module."""
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from threadlog.schemas.errors import InvalidInput
+
 if TYPE_CHECKING:
     from threadlog.handle import ThreadLog
+    from threadlog.handle.past import Past
 
 _ADDRESS = "threadlog.address"
 
@@ -27,6 +32,14 @@ log_option = click.option(
     help="A folder or kafka://host:9092/name. Default: THREADLOG_URL.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+at_option = click.option(
+    "--at",
+    metavar="WHEN",
+    help='As of a seq, or a time such as "14:05" or "2h ago". A time is UTC unless it names a zone.',
+)
+serde_option = click.option(
+    "--serde", metavar="MODULE:NAME", help="The EncryptedSerializer, if the checkpoints are encrypted."
+)
 
 
 def given_address() -> str | None:
@@ -46,6 +59,27 @@ def open_log(**options: Any) -> "ThreadLog":
 
     log = threadlog.open(required_address(), **{"create": False, **options})
     return click.get_current_context().with_resource(log)
+
+
+def as_of(log: "ThreadLog", at: str | None, thread_id: str | None = None) -> "ThreadLog | Past":
+    """The log itself, or with `--at` its past. Standard error says how the moment was understood."""
+    from threadlog.projections.audit.moments import in_words
+
+    if at is None:
+        return log
+    with mistakes():
+        past = click.get_current_context().with_resource(log.at(at, thread_id=thread_id))
+    click.echo(f"As of {in_words(past.moment)}.", err=True)
+    return past
+
+
+@contextmanager
+def mistakes() -> Iterator[None]:
+    """Around a library call whose only input is the command's arguments."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise Mistake(str(error)) from error
 
 
 class Mistake(click.ClickException):

@@ -15,6 +15,8 @@ from threadlog.projections.audit.moments import Moment
 from threadlog.projections.audit.past_log import PastLog
 from threadlog.projections.audit.story import Story, find_subject
 from threadlog.projections.projector import Projector
+from threadlog.projections.waiting import blocking
+from threadlog.schemas.base import check_thread_id
 from threadlog.schemas.errors import InvalidInput
 
 T = TypeVar("T")
@@ -52,9 +54,24 @@ class Recollection(Core):
         shown = (step for step in story.steps() if deleted or not step.deleted)
         return await reads.call(lambda: [history_item(*step) for step in islice(shown, limit)])
 
+    async def state(
+        self, thread_id: str, *, checkpoint_id: str | None = None, checkpoint_ns: str = ""
+    ) -> dict[str, Any] | None:
+        """The thread's latest or named checkpoint as plain JSON, read without any code that it names."""
+        engine = self.engine
+        place = {"thread_id": thread_id, "checkpoint_ns": checkpoint_ns, "checkpoint_id": checkpoint_id}
+
+        def read() -> dict[str, Any] | None:
+            from threadlog.producers.checkpoints.plain import plain_state  # Brings in LangGraph.
+
+            return blocking(plain_state(engine, self._serde, {"configurable": place}))
+
+        check_thread_id(thread_id)
+        return await engine.reads.call(read)
+
 
 class Past(Analytics, Recollection):
-    """Has `runs`, `events`, `effects`, `checkpointer`, `sql`, `history` and `state`. Writes raise `Refusal`."""
+    """Has `runs`, `events`, `effects`, `checkpointer`, `sql`, `history` and `state`, and refuses writes."""
 
     def __init__(
         self,

@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
-from threadlog.cli.options import json_option, log_option, open_log
+from threadlog.cli.options import at_option, json_option, log_option, open_log
 from threadlog.cli.output import print_json, print_rows
-from threadlog.cli.subjects import thread_and_run
+from threadlog.cli.subjects import subject_as_of
 from threadlog.producers.rules.summaries import summary_of
 
 
@@ -16,6 +16,7 @@ from threadlog.producers.rules.summaries import summary_of
 @click.option("--category", help="Only this category, such as message.")
 @click.option("--after", type=int, metavar="SEQ", help="The first events after this seq, not the last ones.")
 @click.option("--limit", type=click.IntRange(min=0), default=200, show_default=True)
+@at_option
 @json_option
 @log_option
 def command(
@@ -26,11 +27,11 @@ def command(
     category: str | None,
     after: int | None,
     limit: int,
+    at: str | None,
     as_json: bool,
 ) -> None:
     """List the journal of a thread or run, in order. With neither, that of the latest run."""
-    log = open_log()
-    thread_id, run_id = thread_and_run(log, thread_or_run, thread, run)
+    log, thread_id, run_id = subject_as_of(open_log(), at, thread_or_run, thread, run)
     rows: list[dict[str, Any]] = []
     if thread_id is not None:
         rows = log.sync.events.list_by_thread(

@@ -1,7 +1,8 @@
 import click
 
-from threadlog.cli.options import json_option, log_option, open_log
+from threadlog.cli.options import at_option, json_option, log_option, open_log
 from threadlog.cli.output import print_rows
+from threadlog.cli.subjects import scope_as_of
 from threadlog.schemas.errors import NotFound
 
 STATUSES = ("pending", "running", "success", "error", "timeout", "interrupted")
@@ -23,13 +24,20 @@ _COLUMNS = (
 @click.option("--status", type=click.Choice(STATUSES))
 @click.option("--user", help="Only this user's.")
 @click.option("--limit", type=click.IntRange(min=0), default=100, show_default=True)
+@at_option
 @json_option
 @log_option
 def command(
-    run_id: str | None, thread: str | None, status: str | None, user: str | None, limit: int, as_json: bool
+    run_id: str | None,
+    thread: str | None,
+    status: str | None,
+    user: str | None,
+    limit: int,
+    at: str | None,
+    as_json: bool,
 ) -> None:
     """List runs, newest first, or only RUN_ID."""
-    rows = open_log().sync.sql(
+    rows = scope_as_of(open_log(), at, thread, run_id).sync.sql(
         """SELECT * EXCLUDE (metadata_json, kwargs_json) FROM runs
            WHERE operation_kind = 'run' AND run_id = coalesce($1, run_id)
                AND thread_id = coalesce($2, thread_id)
@@ -38,5 +46,5 @@ def command(
         [run_id, thread, status, user, limit],
     )
     if run_id and not rows:
-        raise NotFound(f"there is no run {run_id}")
+        raise NotFound(f"there is no run {run_id}" + (" at that moment" if at else ""))
     print_rows(rows, as_json, _COLUMNS, "No runs.")
