@@ -10,31 +10,41 @@ from duckdb import DuckDBPyConnection
 
 from threadlog.log.partitioning import partition_of
 from threadlog.log.slots import Slot, make_private_folder
+from threadlog.projections.analytics import builds
+from threadlog.projections.analytics.builds import Build
+from threadlog.projections.analytics.usage import USAGE
 from threadlog.projections.audit.ledger import ROWS_PER_FETCH, rows_of
 from threadlog.projections.audit.report import Finding, Report
 from threadlog.projections.bodies import BODIES
 from threadlog.projections.database import PROJECTION_FILE, Database
-from threadlog.projections.derived import advance
-from threadlog.projections.projector import Projector
-from threadlog.projections.tables import TABLES, as_relation
+from threadlog.projections.queries import Queries
+from threadlog.projections.tables import TABLES, as_relation, quoted
 
 _SEQ_COLUMNS = ("seq", "changed_seq", "intent_seq")
-_SEQ_OF = {table.name: next((c for c in _SEQ_COLUMNS if c in table.columns), "NULL") for table in TABLES}
-_BODIES_TABLE = f"{BODIES.name}.entries"
-_DIGESTS = (
-    "CREATE OR REPLACE TABLE stored_digests (source VARCHAR, thread_id VARCHAR, seq BIGINT, digest VARCHAR)"
-)
+_BUILT_IN = {projection.schema: projection for projection in (BODIES, USAGE)}
+_DIGEST_TYPES = {"source": "VARCHAR", "thread_id": "VARCHAR", "seq": "BIGINT", "digest": "VARCHAR"}
+_VIEW_DIGESTS = """
+SELECT concat('view ', schema_name, '.', view_name), NULL, NULL, md5(sql) FROM duckdb_views()
+WHERE NOT internal AND list_contains($1::VARCHAR[], schema_name)
+    AND NOT (schema_name = 'main' AND list_contains($2::VARCHAR[], view_name))"""
 
 
 class Snapshot(NamedTuple):
     """How far a projection had come when its digests were taken."""
 
     positions: list[int]
-    bodies_positions: list[int] | None
+    builds: list[Build]
+    """The built-in tables filled on request. Custom ones cannot be replayed without their code."""
 
 
-def has_bodies(database: Database) -> bool:
-    return bool(database.query("FROM duckdb_schemas() WHERE schema_name = ?", [BODIES.name]))
+def catch_up_builds(queries: Queries, wanted: Sequence[Build]) -> None:
+    for build in wanted:
+        queries.rows(f"FROM {_BUILT_IN[build.schema].views[0]} LIMIT 0")
+
+
+def builds_in(database: Database) -> list[Build]:
+    with closing(database.cursor()) as connection:
+        return _builds(connection)
 
 
 def copy_idle_projections(own: Slot, scratch: Path) -> list[Path]:
@@ -52,53 +62,65 @@ def copy_idle_projections(own: Slot, scratch: Path) -> list[Path]:
 
 def take_digests(stored: Database, replayed: Database, partitions: int) -> Snapshot:
     """Put a digest of each stored row beside the replay. One transaction sees it whole while it goes on."""
-    with_bodies = has_bodies(stored)
     with stored.transaction() as source, closing(replayed.cursor()) as target:
-        positions = _positions(source, "replay", partitions)
-        snapshot = Snapshot(positions, _positions(source, BODIES.name, partitions) if with_bodies else None)
-        target.execute(_DIGESTS)
-        source.execute(_digests_query(with_bodies))
+        reached = dict(source.execute("SELECT partition, seq FROM replay.positions").fetchall())
+        snapshot = Snapshot([reached.get(partition, 0) for partition in range(partitions)], _builds(source))
+        columns = ", ".join(map(" ".join, _DIGEST_TYPES.items()))
+        target.execute(f"CREATE OR REPLACE TABLE stored_digests ({columns})")
+        source.execute(*_digests_query(snapshot.builds))
         while rows := source.fetchmany(ROWS_PER_FETCH):
-            types = ["VARCHAR", "VARCHAR", "BIGINT", "VARCHAR"]
-            query, parameters = as_relation(list(zip(*rows, strict=True)), types)
+            query, parameters = as_relation(list(zip(*rows, strict=True)), list(_DIGEST_TYPES.values()))
             target.execute(f"INSERT INTO stored_digests {query}", parameters)
     return snapshot
 
 
-def compare_digests(name: str, snapshot: Snapshot, replay: Projector, report: Report) -> None:
-    """The replay must stand at the snapshot's positions."""
-    if snapshot.bodies_positions is not None:
-        advance(replay, BODIES, snapshot.bodies_positions)
+def compare_digests(name: str, snapshot: Snapshot, replayed: Database, report: Report) -> None:
+    """The replay must stand at the snapshot's positions, with the same builds."""
+    digests, parameters = _digests_query(snapshot.builds)
     query = f"""
         SELECT source, thread_id, seq, bool_or(excess > 0), bool_or(excess < 0) FROM (
             SELECT source, thread_id, seq, digest, sum(side) AS excess FROM (
-                SELECT *, 1 AS side FROM stored_digests
-                UNION ALL SELECT *, -1 FROM ({_digests_query(snapshot.bodies_positions is not None)})
+                SELECT *, 1 AS side FROM stored_digests UNION ALL SELECT *, -1 FROM ({digests})
             ) GROUP BY ALL HAVING excess != 0
         ) GROUP BY ALL ORDER BY thread_id, seq, source"""
     report.checked["projections"] += 1
-    for table, thread_id, seq, is_stored, is_replayed in rows_of(replay.database, query):
-        partition = None if thread_id is None else partition_of(thread_id, len(snapshot.positions))
-        if partition is not None and _awaits_erasure(table, thread_id, partition, snapshot, report):
-            continue
-        fault = "lacks a row of" if not is_stored else "differs from" if is_replayed else "has a row not in"
-        message = f"table {table} of {name} {fault} the replay; `threadlog rebuild` mends it"
-        report.findings.add(Finding("projection", message, thread_id, partition, seq))
+    in_motion = _in_motion(snapshot, replayed)
+    for source, thread_id, seq, is_stored, is_replayed in rows_of(replayed, query, parameters):
+        if (source, thread_id) not in in_motion:
+            partition = None if thread_id is None else partition_of(thread_id, len(snapshot.positions))
+            fault = "lacks a row of" if not is_stored else "differs from" if is_replayed else "has more than"
+            message = f"{source} of {name} {fault} the replay; `threadlog rebuild` mends it"
+            report.findings.add(Finding("projection", message, thread_id, partition, seq))
 
 
-def _awaits_erasure(table: str, thread_id: str, partition: int, snapshot: Snapshot, report: Report) -> bool:
-    reached: Sequence[int] = (table == _BODIES_TABLE and snapshot.bodies_positions) or snapshot.positions
-    return report.is_erased(thread_id, reached[partition])
+def _in_motion(snapshot: Snapshot, replayed: Database) -> set[tuple[str, str]]:
+    """A build is caught up a moment before its snapshot, so it may lack what threads wrote in that moment."""
+    query = "SELECT DISTINCT thread_id FROM replay.facts WHERE commit_seq > (?::BIGINT[])[partition + 1]"
+    return {
+        (f"table {build.name}.{table}", thread_id)
+        for build in snapshot.builds
+        for (thread_id,) in replayed.query(query, [build.positions])
+        for table in build.layout
+    }
 
 
-def _digests_query(with_bodies: bool) -> str:
-    seq_of = _SEQ_OF | ({_BODIES_TABLE: "seq"} if with_bodies else {})
-    return " UNION ALL ".join(
-        f"SELECT '{table}', thread_id, {seq}::BIGINT, md5(to_json(t)) FROM {table} AS t"
-        for table, seq in seq_of.items()
-    )
+def _builds(connection: DuckDBPyConnection) -> list[Build]:
+    stored = builds.stored(connection).values()
+    return [build for build in stored if build.schema in _BUILT_IN and build.is_current]
 
 
-def _positions(connection: DuckDBPyConnection, schema: str, partitions: int) -> list[int]:
-    reached = dict(connection.execute(f"SELECT partition, seq FROM {schema}.positions").fetchall())
-    return [reached.get(partition, 0) for partition in range(partitions)]
+def _digests_query(built: Sequence[Build]) -> tuple[str, list[list[str]]]:
+    tables = [(table.name, table.name, table.columns) for table in TABLES]
+    for build in built:
+        tables += [
+            (f"{_BUILT_IN[build.schema].name}.{name}", f"{quoted(build.schema)}.{quoted(name)}", columns)
+            for name, columns in build.layout.items()
+            if name.isidentifier()
+        ]
+    selects = [_VIEW_DIGESTS]
+    for label, table, columns in tables:
+        seq = next((name for name in _SEQ_COLUMNS if name in columns), "NULL")
+        selects.append(f"SELECT 'table {label}', thread_id, {seq}::BIGINT, md5(to_json(t)) FROM {table} AS t")
+    schemas = ["main", "replay", *(build.schema for build in built)]
+    unbuilt = [view for schema, known in _BUILT_IN.items() if schema not in schemas for view in known.views]
+    return " UNION ALL ".join(selects), [schemas, unbuilt]

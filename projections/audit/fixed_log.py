@@ -34,6 +34,9 @@ class FixedLog:
     def get(self, partition: int, seqs: Sequence[int]) -> dict[int, bytes]:
         return self.source.get(partition, seqs)
 
+    def refetch(self) -> None:
+        pass
+
     def catalog(self) -> Mapping[str, str]:
         return self.source.catalog()
 

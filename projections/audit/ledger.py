@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from threadlog.projections.changes import Place
 from threadlog.projections.database import Database
-from threadlog.projections.derived import Projection
+from threadlog.projections.projector import Projector
 from threadlog.projections.tables import as_relation
 from threadlog.schemas.base import Fact
-from threadlog.schemas.events import EVENT_TYPES
 from threadlog.schemas.journal import DeliveryRecorded, JournalDeleted
 from threadlog.schemas.runs import RunPlanned
 
 ROWS_PER_FETCH = 16_384
+_BATCH_BYTES = 16 * 2**20
 
 
 class _Table(NamedTuple):
@@ -40,21 +42,35 @@ _DELETIONS = _Table("ledger.deletions", f"{_PLACE}, deleted_seq BIGINT")
 _FIELDS = ("status", "receipt_waived", "satisfied", "idempotency_key")
 
 
-def _add(connection: DuckDBPyConnection, partition: int, facts: Sequence[Fact]) -> None:
-    """A batch holds whole groups, and a thread's groups do not overlap."""
+def fill_ledger(replay: Projector) -> None:
+    """From a replay that DuckDB holds whole. Its index no longer lists what has been erased."""
+    with closing(replay.database.cursor()) as connection:
+        connection.execute("CREATE SCHEMA ledger")
+        for name, columns in (_EVENTS, _FILES, _FOLDERS, _DELETIONS):
+            connection.execute(f"CREATE TABLE {name} ({columns})")
+        for partition, end in enumerate(replay.positions):
+            position = 0
+            while position < end:
+                places, position = replay.counted_after(partition, position)
+                for batch in _batches(places):
+                    _add(connection, batch, replay.reader.load(partition, [place.seq for place in batch]))
+
+
+def _batches(places: Sequence[Place]) -> Iterator[list[Place]]:
+    sizes = accumulate(place.size for place in places)
+    return (list(batch) for _, batch in groupby(places, lambda _: next(sizes) // _BATCH_BYTES))
+
+
+def _add(connection: DuckDBPyConnection, places: Sequence[Place], facts: Sequence[Fact]) -> None:
     events: list[tuple[Any, ...]] = []
     files: list[tuple[Any, ...]] = []
     folders: list[tuple[Any, ...]] = []
     deletions: list[tuple[Any, ...]] = []
-    group_ends: dict[tuple[str, int, int], int] = {}
-    for seq, stamp, event, _ in reversed(facts):
-        group = (stamp.thread_id, stamp.writer, stamp.number)
-        if stamp.position == stamp.group_size - 1:
-            group_ends[group] = seq
+    for indexed, (seq, stamp, event, _) in zip(places, facts, strict=True):
         fields = vars(event)
-        place = (stamp.thread_id, partition, seq, fields.get("run_id"))
+        place = (stamp.thread_id, indexed.partition, seq, fields.get("run_id"))
         stamped = (stamp.writer, stamp.number, stamp.basis, stamp.role, stamp.epoch)
-        events.append((*place, event.kind, *stamped, group_ends.get(group, seq), *map(fields.get, _FIELDS)))
+        events.append((*place, event.kind, *stamped, indexed.commit_seq, *map(fields.get, _FIELDS)))
         if type(event) is DeliveryRecorded:
             files += [(*place, file.path, file.sha256, event.satisfied) for file in event.produced]
         elif type(event) is RunPlanned:
@@ -63,14 +79,6 @@ def _add(connection: DuckDBPyConnection, partition: int, facts: Sequence[Fact]) 
             deletions += [(*place, deleted) for deleted in event.seqs]
     for table, rows in ((_EVENTS, events), (_FILES, files), (_FOLDERS, folders), (_DELETIONS, deletions)):
         table.insert(connection, rows)
-
-
-LEDGER = Projection(
-    "ledger",
-    ";".join(f"CREATE TABLE {name} ({columns})" for name, columns in (_EVENTS, _FILES, _FOLDERS, _DELETIONS)),
-    [event.kind for event in EVENT_TYPES],
-    _add,
-)
 
 
 def rows_of(database: Database, query: str, parameters: Sequence[object] = ()) -> Iterator[tuple[Any, ...]]:

@@ -84,6 +84,7 @@ _VIOLATIONS = {
             IF(held_seq > epoch, concat('ended no later than offset ', held_seq - 1), 'the run never had'))
         FROM ledger.fenced WHERE held_seq IS DISTINCT FROM epoch OR held_kind = 'run.deleted'""",
         # Anyone may cancel, delete or resolve, and a newer run may interrupt. All else is the owner's.
+        # Importing a run does not make a handle its owner.
         """SELECT write.thread_id, write.partition, write.seq, write.run_id,
             concat(write.kind, ' counts, though its writer lost the run at offset ', held.next_seq - 1)
         FROM (
@@ -95,7 +96,9 @@ _VIOLATIONS = {
         ASOF JOIN ledger.epochs AS held ON write.thread_id = held.thread_id AND write.run_id = held.run_id
             AND write.writer = held.writer AND write.seq > held.seq
         WHERE held.kind IN ('run.admitted', 'lease.taken_over') AND held.next_kind = 'lease.taken_over'
-            AND held.next_seq < write.seq""",
+            AND held.next_seq < write.seq AND (held.thread_id, held.commit_seq) NOT IN (
+                SELECT (thread_id, commit_seq) FROM ledger.events WHERE kind = 'run.imported'
+            )""",
     ],
     "one_run_per_key": [
         # Partitions have no common order, so across threads only runs that still hold a key can clash.

@@ -13,14 +13,12 @@ from threadlog.log.origin import origin_of
 from threadlog.projections.audit import comparison
 from threadlog.projections.audit.comparison import Snapshot
 from threadlog.projections.audit.fixed_log import SalvagedLog
-from threadlog.projections.audit.ledger import LEDGER, rows_of
+from threadlog.projections.audit.ledger import fill_ledger, rows_of
 from threadlog.projections.audit.promises import check_promises
 from threadlog.projections.audit.records import check_records, check_schemas
 from threadlog.projections.audit.report import Finding, Report
 from threadlog.projections.audit.seals import Seal, check_seal
-from threadlog.projections.bodies import BODIES
 from threadlog.projections.database import Database
-from threadlog.projections.derived import advance
 from threadlog.projections.progress import Progress
 from threadlog.projections.projector import Projector
 from threadlog.projections.queries import Queries
@@ -103,11 +101,11 @@ class _Verification:
             replay.locked(lambda: replay.catch_up(progress=progress))
             replay.locked(replay.flush)
             self._note_erasures_and_junk()
-            advance(replay, LEDGER, report.positions)
+            fill_ledger(replay)
             for check in (check_promises, *further_checks):
                 check(replay.database, report)
             if snapshot is not None:
-                comparison.compare_digests(self._reads.log.slot.path.name, snapshot, replay, report)
+                self._compare(self._reads.log.slot.path.name, snapshot)
             for copy in idle:
                 self._check_idle_projection(copy)
         except _UNREADABLE as error:
@@ -122,8 +120,8 @@ class _Verification:
     def _snapshot_of_own_projection(self) -> Snapshot | None:
         projector = self._reads.projector
         try:
-            if blocking(self._reads.stored(lambda: comparison.has_bodies(projector.database))):
-                self._queries.rows("FROM events LIMIT 0")
+            built = blocking(self._reads.stored(lambda: comparison.builds_in(projector.database)))
+            comparison.catch_up_builds(self._queries, built)
             return comparison.take_digests(projector.database, self._replay.database, len(self._partitions))
         except _UNREADABLE as error:
             self.report.findings.add(Finding("projection", f"it cannot follow the log: {error}"))
@@ -141,10 +139,16 @@ class _Verification:
                 return
             projector.locked(projector.catch_up)
             projector.locked(projector.flush)
-            if comparison.has_bodies(projector.database):
-                advance(projector, BODIES, positions)
+            comparison.catch_up_builds(self._queries_of(projector), comparison.builds_in(projector.database))
             snapshot = comparison.take_digests(projector.database, self._replay.database, len(positions))
-        comparison.compare_digests(copy.name, snapshot, self._replay, self.report)
+        self._compare(copy.name, snapshot)
+
+    def _compare(self, name: str, snapshot: Snapshot) -> None:
+        comparison.catch_up_builds(self._queries_of(self._replay), snapshot.builds)
+        comparison.compare_digests(name, snapshot, self._replay.database, self.report)
+
+    def _queries_of(self, projector: Projector) -> Queries:
+        return Queries(self._resources.enter_context(closing(Reads(projector))))
 
     def _note_erasures_and_junk(self) -> None:
         report, database = self.report, self._replay.database

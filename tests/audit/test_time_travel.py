@@ -7,6 +7,7 @@ import pytest
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
 
 import threadlog
@@ -164,7 +165,7 @@ async def test_state_is_read_without_the_code_that_it_names(tmp_path, monkeypatc
     (tmp_path / "named_by_a_record.py").write_text("Thing = dict")
     monkeypatch.syspath_prepend(tmp_path)
 
-    class Foreign:
+    class Foreign(JsonPlusSerializer):
         def dumps_typed(self, value):
             if value == "object":
                 fields = ormsgpack.packb(["named_by_a_record", "Thing", {"size": 3}])

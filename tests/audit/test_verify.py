@@ -21,6 +21,7 @@ from tests.audit.support import (
 from tests.support import admit, from_now, put, put_receipt, succeed
 from threadlog.log.gate import Gate
 from threadlog.log.interface import Outgoing
+from threadlog.projections.bodies import BODIES
 from threadlog.schemas.journal import DeliveryRecorded
 from threadlog.schemas.runs import OutputFile, RunAdmitted, RunStatusChanged, RunTakenOver
 
@@ -43,7 +44,7 @@ async def test_a_log_that_keeps_its_promises_has_no_findings(log, open_log, run_
     forge(log, entry("void"), basis=0)
     await other.sql("FROM events")
     other.close()
-    await log.sql("FROM events")
+    await log.sql("FROM events, model_calls")
 
     report = await log.verify(outputs=tmp_path / "outputs")
 
@@ -141,7 +142,9 @@ async def test_stored_projections_must_equal_the_replay(log, open_log):
         await idle.sql("FROM events")
         idle_file = idle.engine.projector.database.path
     with duckdb.connect(idle_file) as file:
-        file.execute("""UPDATE bodies.entries SET content = '"false"' WHERE seq = ?""", [note["seq"]])
+        file.execute(
+            f"""UPDATE "{BODIES.schema}".entries SET content = '"false"' WHERE seq = ?""", [note["seq"]]
+        )
     await put(log, "after the idle slot stopped")
     await log.sql("FROM runs")
     log.engine.projector.database.query(
@@ -167,8 +170,8 @@ async def test_on_kafka_the_broker_is_read_and_not_the_mirror(kafka_address):
         await admit(log)
         hidden = forge(log, RunAdmitted(run_id="r2"))
         await put(log)
-        in_file(log.engine.log.file.path, "DELETE FROM records WHERE id = ?", row_id(log, hidden))
-        await log.rebuild()
+        in_file(log.engine.log.mirror.file.path, "DELETE FROM records WHERE id = ?", row_id(log, hidden))
+        log.engine.projector.rebuild()
         assert len(await log.sql("FROM runs")) == 1
 
         report = await log.verify()
@@ -182,7 +185,7 @@ async def test_damaged_and_missing_records_are_named(embedded, was_projected):
     await embedded.sql("FROM facts")
     in_file(
         log_file(embedded),
-        "UPDATE records SET value = value || x'00' WHERE id = ?",
+        "UPDATE records SET value = CAST(value || x'00' AS BLOB) WHERE id = ?",
         row_id(embedded, seqs[1]),
     )
     in_file(log_file(embedded), "DELETE FROM records WHERE id = ?", row_id(embedded, seqs[3]))

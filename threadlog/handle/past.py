@@ -89,7 +89,11 @@ class Past(Analytics, Recollection):
     def engine(self) -> Engine:
         with self._lock:
             if self._engine is None and not self._is_closed:
-                log = self._connect_past()
+                try:
+                    log = self._connect_past()
+                except InvalidInput:
+                    self.close()  # A `with` that fails to enter never exits.
+                    raise
                 self._engine, self._process_id = _ReadOnlyEngine(log, **self._settings), os.getpid()
                 log.on_erasure = self._start_over
             return super().engine
