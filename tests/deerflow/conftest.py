@@ -1,11 +1,14 @@
-"""Gateways are slow to start, so tests share them where they can."""
+"""Fixtures for the tests with a real Gateway, and for those with a stand-in."""
 
+import sys
 import uuid
 from contextlib import ExitStack, contextmanager
 
 import pytest
+from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 
 from tests.conftest import skip_or_fail
+from tests.deerflow import stand_in
 from tests.deerflow.model import scripted_model
 from tests.postgres import NoPostgres, postgres_server
 
@@ -55,3 +58,31 @@ def shared_address(request, kind, folder):
     finally:
         if made := [found for found in admin.list_topics() if found.startswith(name)]:
             admin.delete_topics(made, raise_errors=False)
+
+
+@pytest.fixture
+def deerflow(monkeypatch):
+    """The stand-in's modules, importable under DeerFlow's names."""
+    modules = stand_in.modules()
+    for name, module in modules.items():
+        monkeypatch.setitem(sys.modules, name, module)
+    return modules
+
+
+@pytest.fixture
+async def sessions(request, tmp_path):
+    """A database with an empty `runs` table: SQLite, unless the test gives the parameter `postgres`."""
+    url = f"sqlite+aiosqlite:///{tmp_path / 'deerflow.db'}"
+    if getattr(request, "param", None) == "postgres":
+        url = new_database(request.getfixturevalue("postgres")).replace("://", "+psycopg://")
+    database = create_async_engine(url)
+    async with database.begin() as connection:
+        await connection.run_sync(stand_in.RUNS.create)
+    yield async_sessionmaker(database)
+    await database.dispose()
+
+
+async def table_rows(sessions, *columns):
+    async with sessions() as session:
+        rows = await session.execute(stand_in.RUNS.select().order_by("run_id"))
+        return [tuple(row[name] for name in columns) for row in rows.mappings()]

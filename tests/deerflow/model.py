@@ -26,6 +26,11 @@ def answer(say="ok", words=3):
     return "".join(f"{say}{number} " for number in range(words))
 
 
+def turns(*names):
+    """The texts of a conversation of plain scripts and their answers."""
+    return [text for name in names for text in (script(name), answer(name))]
+
+
 def output_path(name):
     return f"/mnt/user-data/outputs/{name}.md"
 

@@ -8,7 +8,7 @@ import threadlog
 from tests.deerflow.api import run_body, soon, streamed_text
 from tests.deerflow.conftest import shared_address
 from tests.deerflow.gateway import Gateway, needs_deerflow
-from tests.deerflow.model import PROMPT_TOKENS, answer, output_path, script
+from tests.deerflow.model import PROMPT_TOKENS, answer, output_path, script, turns
 from tests.support import command_json
 
 pytestmark = [needs_deerflow, pytest.mark.timeout(400)]
@@ -44,10 +44,6 @@ def address(gateway):
 def log(address):
     with threadlog.open(address, create=False) as handle:
         yield handle.sync
-
-
-def turns(*names):
-    return [text for name in names for text in (script(name), answer(name))]
 
 
 def start_held(api, model, thread, hold, **body):

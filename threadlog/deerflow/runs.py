@@ -77,8 +77,9 @@ class GatewayRuns:
         return row, interrupted
 
     async def put(self, run_id: str, *, user_id: Any = CURRENT_USER, **fields: Any) -> None:
+        given = _trimmed({name: value for name, value in fields.items() if value is not None})
         with self._admitting(run_id):
-            await self._store.put(run_id, user_id=self._contract.user(user_id, "put"), **_trimmed(fields))
+            await self._store.put(run_id, user_id=self._contract.user(user_id, "put"), **given)
         await self._show()
 
     async def start_run(self, run_id: str) -> bool:
@@ -103,7 +104,10 @@ class GatewayRuns:
         await self._store.update_model_name(run_id, **_trimmed({"model_name": model_name}))
 
     async def renew_lease(self, run_id: str, **lease: Any) -> Any:
-        return self._contract.LeaseRenewal(**(await self._store.renew_lease(run_id, **lease))._asdict())
+        """Through `update_lease`, the method that DeerFlow expects a subclass to override."""
+        renewed = await self.update_lease(run_id, **lease)
+        row = await self._store.get(run_id) if renewed else None
+        return self._contract.LeaseRenewal(renewed=renewed, cancel_action=row and row["cancel_action"])
 
     async def claim_for_takeover(self, run_id: str, **details: Any) -> bool:
         if claimed := await self._store.claim_for_takeover(run_id, **details):
@@ -153,14 +157,15 @@ class GatewayRuns:
 
     async def _close(self, run_id: str, write: Callable[[], Awaitable[T]]) -> T:
         """DeerFlow goes on to `success` after three failed tries at a receipt that owes no file."""
-        unsent = self._events.unsent_receipts.pop(run_id, None)
+        unsent = self._events.unsent_receipts
         try:
             result = await write()
         except ReceiptMissing:
-            if unsent is None:
+            if run_id not in unsent:
                 raise
-            await self._events.put_if_absent(**unsent)
+            await self._events.put_if_absent(**unsent[run_id])
             result = await write()
+        unsent.pop(run_id, None)
         await self._show()
         return result
 
