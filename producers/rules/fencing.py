@@ -13,8 +13,8 @@ class Fence:
     thread_id: str
     run_id: str
     epoch: int
-    journal_error: BaseException | None = None
-    """Set when an entry that nobody waited for failed, so that no checkpoint may overtake it."""
+    halted_by: BaseException | None = None
+    """A failed journal entry or a refused action, which no checkpoint may pass over."""
     outlives_run: bool = False
     """For DeerFlow, which saves a rollback, a title and a duration after it has stored the run's end."""
 
@@ -37,5 +37,5 @@ def require_executing(thread: Thread, fence: Fence) -> None:
             raise OwnershipLost(f"run {fence.run_id} has ended, and another worker has run the thread since")
     elif not run.is_active or run.finalizing_seq is not None:
         raise OwnershipLost(f"run {fence.run_id} is no longer executing")
-    if fence.journal_error is not None:
-        raise fence.journal_error
+    if fence.halted_by is not None:
+        raise fence.halted_by

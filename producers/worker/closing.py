@@ -24,8 +24,8 @@ async def finalize(scope: RunScope, intended: RunFinalizing, entries: Sequence[E
         run = thread.runs[fence.run_id]
         if not run.is_active:
             raise OwnershipLost(f"run {fence.run_id} was closed as {run.status} by someone else")
-        if fence.journal_error is not None and intended.outcome == "success":
-            raise fence.journal_error
+        if fence.halted_by is not None and intended.outcome == "success":
+            raise fence.halted_by
         return [*entries, outcomes.finalizing(run, intended)]
 
     def chosen(thread: Thread, facts: Sequence[Fact]) -> RunFinalizing:

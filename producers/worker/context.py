@@ -46,10 +46,11 @@ class RunScope:
     def record(self, events: Sequence[Event]) -> None:
         """Queue the events without waiting. They land before the run's next checkpoint, or it fails."""
         command = Command(self.fence.thread_id, lambda thread, now: events, no_answer, (self.fence,))
-        self.engine.committer.enqueue(command, self._note_failure)
+        self.engine.committer.enqueue(command, self.halt)
 
-    def _note_failure(self, error: BaseException) -> None:
-        self.fence.journal_error = self.fence.journal_error or error
+    def halt(self, error: BaseException) -> None:
+        """Refuse the graph's further checkpoints, even if a node swallows the error."""
+        self.fence.halted_by = self.fence.halted_by or error
 
     def entry(self, event_type: str, category: str, content: object, metadata: object = None) -> Event:
         run_id, user_id = self.run.run_id, self.run.user_id

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,12 +18,19 @@ from threadlog.producers.rules.fencing import require_executing
 from threadlog.producers.worker.context import RunScope, current_scope, current_step
 from threadlog.projections.state import Effect, Thread
 from threadlog.projections.waiting import blocking, is_blocking
-from threadlog.schemas.base import Event
+from threadlog.schemas.base import Event, Fact
 from threadlog.schemas.effects import EffectIntended, EffectOutcome, EffectSettled
-from threadlog.schemas.errors import EffectFailed, EffectUnresolved, InvalidInput, OwnershipLost
+from threadlog.schemas.errors import (
+    EffectFailed,
+    EffectUnresolved,
+    InvalidInput,
+    OwnershipLost,
+    ThreadlogError,
+)
 from threadlog.schemas.redaction import redacted
 from threadlog.schemas.values import dump_json
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 COMPENSATIONS: dict[str, Callable[..., Any]] = {}
@@ -146,7 +153,8 @@ async def act_once(scope: RunScope, intent: EffectIntended, act: Callable[[], An
     """Record the intent, act, and record how it ended; or answer from the record."""
     with _in_flight(scope):
         if intent.undoes is None and scope.lease.stop_reason is not None:
-            raise OwnershipLost(f"run {intent.run_id} is stopping, and begins no further action")
+            scope.halt(stopping := OwnershipLost(f"run {intent.run_id} is stopping, and begins no action"))
+            raise stopping
         recorded = await _intend(scope, intent)
         if recorded is not None:
             return await _replay(scope, recorded)
@@ -206,15 +214,16 @@ async def _intend(scope: RunScope, intent: EffectIntended) -> Effect | None:
         )
         return [] if known.state == "done" or rules.is_in_doubt(known) or is_unseen_failure else [intent]
 
-    return await scope.engine.committer.run(
-        Command(fence.thread_id, decide, lambda t, facts: None if facts else t.effects[intent.key], (fence,))
-    )
+    return await _commit(scope, decide, lambda thread, facts: None if facts else thread.effects[intent.key])
 
 
 async def _replay(scope: RunScope, recorded: Effect) -> Any:
     if recorded.settled_seq is None:
-        scope.lease.stop("hold")  # A tool node may swallow the error, and the run must stop all the same.
-        raise EffectUnresolved(f"{recorded.name} was begun as effect {recorded.key}, with no recorded result")
+        scope.lease.stop("hold")
+        scope.halt(
+            doubt := EffectUnresolved(f"{recorded.name} was begun as {recorded.key} and has no result")
+        )
+        raise doubt
     [fact] = await scope.engine.reads.facts(scope.fence.thread_id, [recorded.settled_seq])
     settled = fact.event
     assert isinstance(settled, EffectSettled)
@@ -226,10 +235,21 @@ async def _replay(scope: RunScope, recorded: Effect) -> Any:
 
 async def _settle(scope: RunScope, intent: EffectIntended, outcome: EffectOutcome, **fields: Any) -> None:
     settled = EffectSettled(run_id=intent.run_id, key=intent.key, outcome=outcome, **fields)
-    fence = scope.fence
-    await scope.engine.committer.run(
-        Command(fence.thread_id, lambda thread, now: [settled], no_answer, (fence,))
-    )
+    await _commit(scope, lambda thread, now: [settled], no_answer)
+
+
+async def _commit(
+    scope: RunScope,
+    decide: Callable[[Thread, int], list[Event]],
+    answer: Callable[[Thread, Sequence[Fact]], T],
+) -> T:
+    try:
+        return await scope.engine.committer.run(
+            Command(scope.fence.thread_id, decide, answer, (scope.fence,))
+        )
+    except ThreadlogError as error:
+        scope.halt(error)  # Or a tool node would tell the model that the action itself had failed.
+        raise
 
 
 def _plain(value: Any) -> Any:

@@ -1,14 +1,15 @@
 """One owner's turn at a run. A new run and a recovered one take the same path, from what the log holds."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langgraph.types import StreamMode
 
 from threadlog.producers.checkpoints.saver import Checkpointer
 from threadlog.producers.command import no_answer
@@ -16,6 +17,7 @@ from threadlog.producers.engine import Engine
 from threadlog.producers.ownership import acting_for
 from threadlog.producers.rules import outcomes, recovery, status
 from threadlog.producers.rules.fencing import require_owner
+from threadlog.producers.stream import StreamBridge
 from threadlog.producers.worker import closing, graphs, outputs, rollback
 from threadlog.producers.worker.context import RunContext, RunScope, running
 from threadlog.producers.worker.journal import Journal, open_tool_calls
@@ -59,6 +61,8 @@ class Setup:
     max_attempts: int
     config: RunnableConfig
     context: Callable[[RunContext], Any] | None
+    stream: StreamBridge
+    stream_modes: Sequence[StreamMode]
 
 
 @dataclass(frozen=True)
@@ -113,7 +117,14 @@ class Execution:
                     error = f"{finalizing.error}; not undone: {', '.join(standing)}"
                     finalizing = finalizing.model_copy(update={"error": error})
             await closing.write_receipt(scope, finalizing)
-        return await closing.write_status(scope, finalizing)
+        await closing.write_status(scope, finalizing)
+        if self._setup.stream_modes:
+            await self._setup.stream.publish_end(self._run_id)
+        return None
+
+    async def _publish(self, event: str, data: Any) -> None:
+        if self._setup.stream_modes:
+            await self._setup.stream.publish(self._run_id, event, data)
 
     async def _choose_outcome(
         self, scope: RunScope, action: recovery.Action, evidence: recovery.Evidence, plan: RunPlanned
@@ -134,6 +145,7 @@ class Execution:
             raise
         except Exception as error:
             kind = type(error).__name__
+            await self._publish("error", {"name": kind, "message": str(error)})
             entry = scope.entry("run.error", "error", str(error), {"error_type": kind})
             return await closing.finalize(scope, self._outcome("error", f"{kind}: {error}"), [entry])
         match self.lease.stop_reason:
@@ -170,12 +182,21 @@ class Execution:
         if evidence.run.status == "pending":
             await self._start(scope, journal.opening(graph_input))
         own: RunnableConfig = {**head, "metadata": {"run_id": self._run_id}, "callbacks": [journal]}
-        self.output = await graph.ainvoke(
+        await self._publish("metadata", {"run_id": self._run_id, "thread_id": self._thread_id})
+        frames: Any = graph.astream(
             graph_input,
             merge_configs(setup.config, config, own),
             context=setup.context(scope.context) if setup.context else None,
+            stream_mode=list({"values", *setup.stream_modes}),
+            output_keys=graph.output_channels,
             durability="sync",
         )
+        async with aclosing(frames):
+            async for mode, data in frames:
+                if mode == "values":
+                    self.output = data
+                if mode in setup.stream_modes:
+                    await self._publish(mode, data)
         return self._outcome_at(await graph.aget_state(head))
 
     async def _had_paused(self, state: Any, evidence: recovery.Evidence) -> bool:

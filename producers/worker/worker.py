@@ -9,10 +9,10 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self, Unpack
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.types import Command
+from langgraph.types import Command, StreamMode
 
 from threadlog.producers import admitting
 from threadlog.producers.checkpoints.saver import Checkpointer
@@ -29,11 +29,13 @@ from threadlog.producers.rules.leases import (
     later,
 )
 from threadlog.producers.run_store import RunStore, admission_event
+from threadlog.producers.stream import StreamBridge
 from threadlog.producers.worker import graphs as graph_state
 from threadlog.producers.worker.context import RunContext
 from threadlog.producers.worker.crew import Crew, Terms
 from threadlog.producers.worker.execution import Live, Setup
 from threadlog.producers.worker.lease import POLL_SECONDS
+from threadlog.producers.worker.options import Folder, RunOptions, Strategy
 from threadlog.producers.worker.outputs import folder_of_thread
 from threadlog.producers.worker.result import RunResult
 from threadlog.projections.state import Thread
@@ -49,9 +51,6 @@ from threadlog.schemas.errors import (
 )
 from threadlog.schemas.runs import ACTIVE, CancelAction, RunAdmitted, RunPlanned
 
-Strategy = Literal["reject", "interrupt", "rollback"]
-Folder = str | os.PathLike[str]
-
 MIN_LEASE_SECONDS = 0.5
 MAX_RECOVERING = 64
 _CANCEL_PATIENCE_SECONDS = 30.0
@@ -66,6 +65,7 @@ class Worker:
         self,
         engine: Engine,
         checkpointer: Checkpointer,
+        stream: StreamBridge,
         graphs: Mapping[str, graph_state.Graph],
         *,
         lease_seconds: float = DEFAULT_LEASE_SECONDS,
@@ -74,6 +74,7 @@ class Worker:
         outputs: Folder | None = None,
         config: RunnableConfig | None = None,
         context: Callable[[RunContext], Any] | None = None,
+        stream_modes: Sequence[StreamMode] = ("updates", "custom"),
         worker_id: str | None = None,
     ) -> None:
         if lease_seconds < MIN_LEASE_SECONDS or grace_seconds < 0 or max_attempts < 1:
@@ -87,16 +88,20 @@ class Worker:
         }
         self._outputs = None if outputs is None else Path(outputs).absolute()
         self._terms = Terms(self.worker_id, lease_seconds, grace_seconds)
-        self._setup = Setup(engine, checkpointer, max_attempts, config or {}, context)
+        self._setup = Setup(engine, checkpointer, max_attempts, config or {}, context, stream, stream_modes)
         self.crew = Crew(self._setup, self._terms, self._graphs)
         self._sweeper: asyncio.Task[None] | None = None
         self._recovering: set[asyncio.Future[RunResult]] = set()
 
-    async def run(self, graph: str, input: Any, *, thread_id: str, **options: Any) -> RunResult:
+    async def run(
+        self, graph: str, input: Any, *, thread_id: str, **options: Unpack[RunOptions]
+    ) -> RunResult:
         """Start a run, with the options of `start`, and wait for it. Cancelling the wait does not stop it."""
         return await self.wait(await self.start(graph, input, thread_id=thread_id, **options))
 
-    async def resume(self, graph: str, answer: Any, *, thread_id: str, **options: Any) -> RunResult:
+    async def resume(
+        self, graph: str, answer: Any, *, thread_id: str, **options: Unpack[RunOptions]
+    ) -> RunResult:
         """Answer the interrupt that the thread is waiting on, in a new run."""
         return await self.run(graph, Command(resume=answer), thread_id=thread_id, **options)
 

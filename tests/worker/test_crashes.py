@@ -12,6 +12,7 @@ import threadlog
 from tests.support import all_tables, command_json, eventually, run_command
 from tests.worker.app import QUESTION, trail_of, worker_for
 from tests.worker.conftest import lapse
+from threadlog.producers.stream import END_SENTINEL
 
 WHOLE_JOB = ["plan", "charge-5", "charge-6", "upload", "act", "report"]
 
@@ -61,6 +62,7 @@ async def test_the_same_run_is_finished_and_nothing_done_is_done_again(
     assert steps(folder) == expected_steps
     await assert_finished_once(log)
     assert await worker.recover() == []
+    assert [item async for item in log.stream.subscribe("r1")][-1] is END_SENTINEL
 
 
 async def test_after_the_final_status_nothing_happens(log, worker, crash):

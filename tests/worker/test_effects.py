@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+from contextlib import suppress
 
 import pytest
 from langchain_core.tools import tool
@@ -171,3 +172,16 @@ async def test_an_effect_outside_a_run_is_refused(send, sent):
     with pytest.raises(threadlog.InvalidInput, match="worker"):
         await send("hello")
     assert sent == []
+
+
+async def test_an_action_that_a_shutdown_refused_is_taken_by_the_next_owner(open_log, log, send, sent):
+    async def notify(state):
+        with suppress(Exception):
+            await send("slow")
+            await send("second")
+
+    async with open_log() as first:
+        await first.worker({"g": sequence(notify)}).start("g", QUESTION, thread_id="t1")
+        await eventually(lambda: sent)
+    assert [run.status for run in await log.worker({"g": sequence(notify)}).recover()] == ["success"]
+    assert texts(sent) == ["slow", "second"]

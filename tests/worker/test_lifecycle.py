@@ -13,6 +13,7 @@ import threadlog
 from tests.checkpoints.graphs import DeltaState, fan_out, on
 from tests.support import admit, eventually
 from tests.worker.app import GRAPHS, QUESTION, act, mark, plan, sequence, trail_of, worker_for
+from threadlog.producers.stream import END_SENTINEL
 from threadlog.producers.worker import closing, outputs
 
 
@@ -271,3 +272,19 @@ async def test_nor_is_it_recovered_as_one(open_log, log, folder):
         await eventually(lambda: trail_of(folder))
     wrong = log.worker({"g": fan_out(None, Full)})
     assert (await wrong.recover(), len(await wrong.orphans())) == ([], 1)
+
+
+async def frames_of(log, run_id):
+    return [item async for item in log.stream.subscribe(run_id)]
+
+
+async def test_another_process_follows_a_runs_tokens_to_its_end(open_log, log, folder):
+    worker = worker_for(log, folder, MORE, stream_modes=["messages", "updates"])
+    following = asyncio.create_task(frames_of(open_log(), "r1"))
+    await worker.run("broken", QUESTION, thread_id="t1", run_id="r1")
+    *frames, end = await following
+    assert ([frame.event for frame in frames], end) == (
+        ["metadata", "messages", "updates", "error"],
+        END_SENTINEL,
+    )
+    assert (frames[1].data[0]["content"], frames[3].data["message"]) == ("planned", "no such customer")

@@ -10,7 +10,7 @@ from threadlog.handle.audit import Audit
 from threadlog.handle.feeds import Feeds
 from threadlog.handle.imports import Imports
 from threadlog.handle.retention import Retention
-from threadlog.handle.streams import Streams
+from threadlog.handle.workers import Workers
 from threadlog.log.connect import DEFAULT_TIMEOUT_SECONDS, connect
 from threadlog.log.interface import DEFAULT_PARTITIONS, Identity
 from threadlog.projections.thread_cache import DEFAULT_CACHE_ROWS
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
 
 
-class ThreadLog(Analytics, Audit, Feeds, Imports, Retention, Streams):
+class ThreadLog(Analytics, Audit, Feeds, Imports, Retention, Workers):
     """One process's way into a log, for any of its threads and event loops."""
 
 

@@ -1,15 +1,13 @@
-"""A handle's connection, stores and workers."""
+"""A handle's connection and stores."""
 
-import asyncio
 import atexit
 import inspect
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
-from weakref import WeakSet
 
 from threadlog.log.interface import Log
 from threadlog.producers.engine import Engine
@@ -25,9 +23,6 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
 
     from threadlog.producers.checkpoints.saver import Checkpointer
-    from threadlog.producers.worker.crew import Crew
-    from threadlog.producers.worker.graphs import Graph
-    from threadlog.producers.worker.worker import Worker
 
 
 class Core:
@@ -40,7 +35,6 @@ class Core:
         self._lock = threading.RLock()
         self._engine: Engine | None = None
         self._checkpointer: Checkpointer | None = None
-        self._crews: WeakSet[Crew] = WeakSet()
         self.resources = ExitStack()
         """Closed before the engine is."""
         self._is_closed = False
@@ -84,14 +78,6 @@ class Core:
         """The same calls without `await`, as in `log.sync.runs.get(run_id)`."""
         return _Blocking(self)
 
-    def worker(self, graphs: Mapping[str, "Graph"], **options: Any) -> "Worker":
-        """A worker for the named graphs. The options are those of `Worker`."""
-        from threadlog.producers.worker.worker import Worker
-
-        worker = Worker(self.engine, self.checkpointer, graphs, **options)
-        self._crews.add(worker.crew)
-        return worker
-
     async def rebuild(self, progress: Progress | None = None) -> None:
         """Discard the projections and replay the log. `progress` gets the records done and their total."""
         await self.engine.reads.call(lambda: upkeep.rebuild(self.engine.projector, progress))
@@ -111,11 +97,7 @@ class Core:
                 self._engine.close()
 
     async def aclose(self) -> None:
-        """Hand this handle's unfinished runs over, then close."""
-        try:
-            await asyncio.gather(*(crew.shut_down(0) for crew in self._crews))
-        finally:
-            await off_loop(None, self.close)
+        await off_loop(None, self.close)
 
     def __enter__(self) -> Self:
         _ = self.engine
