@@ -61,3 +61,13 @@ async def test_a_record_that_vanishes_with_no_erasure_is_damage(open_log):
     remove_records(log, seqs[:1])
     with pytest.raises(threadlog.LogDamaged, match="missing"):
         await drain(log)
+
+
+async def test_after_a_real_erasure_a_replay_yields_only_its_evidence(log, open_log):
+    await fill(log, 3, ["gone", "kept"])
+    await drain(log, "billing")
+    await open_log().erase("gone")
+    assert outline(await drain(log, "billing")) == [("gone", "thread.erased")]
+    await log.reset_subscription("billing")
+    replayed = outline(await drain(open_log(), "billing"))
+    assert sorted(replayed) == [("gone", "thread.erased"), *[("kept", "journal.entry")] * 3]

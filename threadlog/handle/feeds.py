@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from threadlog.handle.core import Core
-from threadlog.log.kafka.address import KafkaAddress
 from threadlog.projections.feeds.directory import Directory
 from threadlog.projections.feeds.feed import DEFAULT_TAKEOVER_SECONDS, Terms
 from threadlog.projections.feeds.flat import MAX_RELAYED_BODY_BYTES
@@ -105,8 +104,9 @@ class Feeds(Core):
             kinds: As for `subscribe`, like the rest, except that `thread.erased` always passes.
         """
         from threadlog.projections.feeds.relay.relay import Output, Relay  # Brings in kafka-python.
+        from threadlog.projections.feeds.relay.target import parse_target
 
-        address = KafkaAddress.parse(target, kafka)
+        address = parse_target(target, kafka)
         output = Output(address, format or ("confluent" if registry else "avro"), registry, max_body_bytes)
         selection = Selection.of(kinds, threads).with_erasures()
         terms = Terms(name or f"relay.{address.name}", selection, start, takeover_seconds)

@@ -1,6 +1,7 @@
 """The plain topic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from threadlog.log.kafka.address import KafkaAddress
 from threadlog.log.kafka.clients import Sender
@@ -11,6 +12,13 @@ from threadlog.schemas.errors import InvalidInput, UnsafeTopic
 # The topic is a copy that no erasure reaches, so its events must not stay for ever.
 _SETTINGS = {"cleanup.policy": "delete", "retention.ms": str(7 * 24 * 3600 * 1000)}
 _OWN_SUFFIXES = ("", ".catalog", ".positions", ".frames")
+
+
+def parse_target(url: str, settings: Mapping[str, Any] | None) -> KafkaAddress:
+    try:
+        return KafkaAddress.parse(url, settings)
+    except InvalidInput as error:
+        raise InvalidInput(f"the relay's target is written as a log's address is, and {error}") from None
 
 
 class Target:
