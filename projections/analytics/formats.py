@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
+from math import isfinite
 from typing import IO, Any
 
 from fastavro.write import Writer
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
 from threadlog.projections.analytics.results import Result, distinct
 
@@ -40,7 +41,7 @@ def write_csv(result: Result, file: IO[bytes]) -> int:
         return (",".join(map(_csv_cell, cells)) or '""') + "\r\n"
 
     file.write(line(column.name for column in result.columns).encode())
-    return _write_lines(map(line, result.rows()), file)
+    return _write_lines(map(line, result.rows(parse_json=True)), file)
 
 
 def write_avro(result: Result, file: IO[bytes]) -> int:
@@ -73,20 +74,19 @@ def _json(value: object) -> str:
 def _text(value: object) -> str:
     if isinstance(value, str):
         return value
-    if isinstance(value, dict | list | tuple):
-        return _json(value)
-    return str(to_jsonable_python(value, bytes_mode="base64", fallback=str))
+    text = _json(value)
+    return text if isinstance(value, dict | list | tuple) else text.strip('"')
 
 
 def _csv_cell(value: object) -> str:
     """Text is always quoted, so that a reader that splits at semicolons cannot start a cell inside it."""
     if value is None:
         return ""
-    if isinstance(value, int | float | Decimal):
-        return _json(value).replace('"-I', "\"'-I") if not isinstance(value, Decimal) else format(value, "f")
-    if isinstance(value, datetime | date):
-        return _text(value)
+    if isinstance(value, Decimal):
+        return format(value, "f")
     text = _text(value)
+    if isinstance(value, int | date) or (isinstance(value, float) and isfinite(value)):
+        return text
     return '"' + ("'" + text if _FORMULA.match(text) else text).replace('"', '""') + '"'
 
 

@@ -22,7 +22,8 @@ _ROW_STATEMENTS = (
     StatementType.MERGE_INTO,
 )
 # Text for a JSON column is JSON already, and a time's offset must be applied, not dropped.
-_LOADED_AS = {"JSON": "VARCHAR", "BLOB": "VARCHAR", "TIMESTAMP": "TIMESTAMPTZ"}
+_LOADED_AS = {"JSON": "VARCHAR", "BLOB": "VARCHAR", "INTERVAL": "DOUBLE", "TIMESTAMP": "TIMESTAMPTZ"}
+_DECODERS = {"BLOB": "unhex", "INTERVAL": "to_seconds"}
 
 
 class Tables:
@@ -68,10 +69,9 @@ def rows_as_relation(rows: Sequence[Sequence[object]], types: Sequence[str]) -> 
     """A SELECT that yields the rows, and fails on a value that does not fit its column."""
     selected, parameters = [], []
     for sql_type, column in zip(types, zip(*rows, strict=True), strict=True):
-        values = "unnest(from_json_strict(?, ?))"
-        selected.append(f"unhex({values})" if sql_type == "BLOB" else values)
+        selected.append(f"{_DECODERS.get(sql_type, '')}(unnest(from_json_strict(?, ?)))")
         parameters += [
-            to_json(column, bytes_mode="hex").decode(),
+            to_json(column, bytes_mode="hex", timedelta_mode="float").decode(),
             to_json([_LOADED_AS.get(sql_type, sql_type)]).decode(),
         ]
     return f"SELECT {', '.join(selected)}", parameters
