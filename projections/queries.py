@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import duckdb
 
 from threadlog.projections.analytics import export
+from threadlog.projections.analytics.advancing import Session
 from threadlog.projections.analytics.builds import DATABASE_FAULTS, summary
-from threadlog.projections.analytics.registry import Registry, Session
-from threadlog.projections.analytics.results import Query, Result, columns_of
+from threadlog.projections.analytics.registry import Registry
+from threadlog.projections.analytics.results import Query, Result, distinct
 from threadlog.projections.analytics.statement import parse
 from threadlog.projections.analytics.tables import Parameters as Parameters
 from threadlog.projections.derived import Projection
@@ -23,6 +24,7 @@ from threadlog.schemas.errors import LogDamaged, ProjectionFailed, QueryFailed, 
 
 T = TypeVar("T")
 
+_ATTEMPTS = 4
 # DuckDB's client and the file writers raise the plain ones for values that they cannot convert.
 _QUERY_ERRORS = (duckdb.Error, ArithmeticError, RuntimeError, TypeError, ValueError)
 
@@ -46,9 +48,8 @@ class Queries:
             raise QueryFailed("Arrow results need pyarrow: install threadlog[arrow]") from None
 
         def fetch(query: Query) -> Any:
-            cursor = query.execute()
-            names = [column.name for column in columns_of(cursor)]
-            return cursor.to_arrow_table().rename_columns(names)
+            table = query.connection.sql(sql, params=parameters or None).to_arrow_table()
+            return table.rename_columns(distinct(table.column_names))
 
         return self._select(sql, parameters, fetch)
 
@@ -81,33 +82,42 @@ class Queries:
                 statement = parse(connection, sql)
                 with self._registry.held_for(session, statement):
                     # The snapshot is taken at a transaction's first read.
-                    connection.execute("BEGIN TRANSACTION READ ONLY; FROM replay.origin")
+                    connection.execute("BEGIN TRANSACTION READ ONLY; FROM replay.origin").fetchall()
                 return read(Query(connection, statement, parameters))
             except (*DATABASE_FAULTS, ThreadlogError):
                 raise
+            except duckdb.OutOfMemoryException as error:
+                advice = "sort or group fewer rows, or leave long text such as content out of them"
+                raise QueryFailed(f"the query does not fit DuckDB's memory limit: {advice}") from error
             except _QUERY_ERRORS as error:
                 raise QueryFailed(summary(error)) from error
 
         return self._in_session(select)
 
     def _in_session(self, work: Callable[[Session], T]) -> T:
-        """Try again if the file was replaced or records were erased meanwhile, and then after a rebuild."""
-        projector = self._projector
+        """Start again if the file is replaced or records are erased meanwhile. Rebuild if it fails twice."""
+        projector, faults = self._projector, 0
 
         def opened() -> Session:
-            return Session(projector.database.cursor(), list(projector.positions))
+            return Session(*loan.enter_context(projector.database.lend()), list(projector.positions))
 
-        failures = 0
-        while True:
-            session = blocking(self._reads.stored(opened))
-            try:
-                with closing(session.connection):
+        for _ in range(_ATTEMPTS):
+            if faults == 2:
+                faults += 1
+                projector.locked(projector.rebuild)
+            with ExitStack() as loan:
+                session = blocking(self._reads.stored(opened))
+                try:
                     return work(session)
-            except LogDamaged:
-                if (failures := failures + 1) == 3:
-                    raise
-            except DATABASE_FAULTS as error:
-                if (failures := failures + 1) == 3:
-                    raise ProjectionFailed(f"cannot read {projector.database.path}: {error}") from error
-                if failures == 2:
-                    projector.locked(projector.rebuild)
+                except (duckdb.Error, ThreadlogError) as error:
+                    failure = error
+                    if session.recalled.is_set() or isinstance(error, LogDamaged):
+                        continue
+                    if isinstance(error, ThreadlogError):
+                        raise
+                    if not isinstance(error, DATABASE_FAULTS):
+                        break
+                    faults += 1
+        if isinstance(failure, LogDamaged):
+            raise failure
+        raise ProjectionFailed(f"cannot read {projector.database.path}: {failure}") from failure

@@ -1,5 +1,6 @@
 """Bringing a build up to the log. Rows and position commit together, so each event applies once."""
 
+import threading
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -7,7 +8,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from duckdb import DuckDBPyConnection
+from duckdb import ConnectionException, DuckDBPyConnection
 
 from threadlog.log.facts import FactReader
 from threadlog.projections.analytics import batches, builds
@@ -36,22 +37,30 @@ Place = tuple[int, int, int, int]
 _GROUP = itemgetter(0, 1)
 
 
-class Advance(NamedTuple):
+class Session(NamedTuple):
     connection: DuckDBPyConnection
-    reader: FactReader
-    projection: Projection
+    recalled: threading.Event
+    """Set when the file is about to be closed or replaced."""
     through: Sequence[int]
     """Positions that the core tables already hold."""
+
+
+class Advance:
+    def __init__(self, session: Session, reader: FactReader, projection: Projection) -> None:
+        self._connection, self._recalled, self._through = session
+        self._reader, self._projection = reader, projection
 
     def run(self, build: Build, progress: Progress | None = None) -> Build:
         if build.positions == self._all_done(build):
             return build
-        build = builds.forget_erased(self.connection, build)
+        build = builds.forget_erased(self._connection, build)
         for places, is_last in self._batches(list(build.positions)):
+            if self._recalled.is_set():
+                raise ConnectionException("the projection is closed")
             facts = [
                 fact
                 for partition, found in groupby(places, itemgetter(0))
-                for fact in self.reader.load(partition, [place[2] for place in found])
+                for fact in self._reader.load(partition, [place[2] for place in found])
             ]
             positions = self._all_done(build) if is_last else self._done_with(build, places[-1])
             try:
@@ -65,7 +74,7 @@ class Advance(NamedTuple):
         return build
 
     def _all_done(self, build: Build) -> list[int]:
-        return list(map(max, build.positions, self.through))
+        return list(map(max, build.positions, self._through))
 
     def _done_with(self, build: Build, place: Place) -> list[int]:
         partition, commit_seq = _GROUP(place)
@@ -85,17 +94,17 @@ class Advance(NamedTuple):
 
     def _places(self, positions: Sequence[int]) -> Iterator[Place]:
         filters = {
-            "kinds": sorted(self.projection.whole_kinds | {JournalDeleted.kind}),
-            "event_types": list(self.projection.event_types),
+            "kinds": sorted(self._projection.whole_kinds | {JournalDeleted.kind}),
+            "event_types": list(self._projection.event_types),
         }
-        for partition, (start, end) in enumerate(zip(positions, self.through, strict=True)):
+        for partition, (start, end) in enumerate(zip(positions, self._through, strict=True)):
             for after in range(start, end, _LISTED_SEQS):
                 window = {"partition": partition, "after": after, "through": min(after + _LISTED_SEQS, end)}
-                yield from self.connection.execute(_WANTED, filters | window).fetchall()
+                yield from self._connection.execute(_WANTED, filters | window).fetchall()
 
     def _commit(self, build: Build, facts: Sequence[Fact], positions: list[int]) -> Build:
-        with builds.transaction(self.connection) as child:
-            batches.apply(child, self.projection, build, facts)
+        with builds.transaction(self._connection) as child:
+            batches.apply(child, self._projection, build, facts)
             return builds.save(child, build._replace(positions=positions))
 
     def _stop_at_fault(
@@ -105,10 +114,10 @@ class Advance(NamedTuple):
         errors: dict[int, Exception] = {}
 
         def fails(last: int) -> bool:
-            with closing(self.connection.cursor()) as trial:
+            with closing(self._connection.cursor()) as trial:
                 trial.begin()
                 try:
-                    batches.apply(trial, self.projection, build, facts[: last + 1])
+                    batches.apply(trial, self._projection, build, facts[: last + 1])
                 except DATABASE_FAULTS:
                     raise
                 except Exception as found:

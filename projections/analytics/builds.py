@@ -44,7 +44,7 @@ class Build(NamedTuple):
 
 @contextmanager
 def transaction(connection: DuckDBPyConnection) -> Iterator[DuckDBPyConnection]:
-    """On a child of `connection`, which fails if the file has been replaced since that was opened."""
+    """On a child of `connection`, so that its `USE` and temporary tables end with it."""
     with closing(connection.cursor()) as child:
         child.begin()
         yield child

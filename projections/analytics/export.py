@@ -15,19 +15,20 @@ from threadlog.schemas.errors import InvalidInput, QueryFailed
 
 _SUFFIXES = {".ndjson": "jsonl", ".pq": "parquet"}
 _SCRATCH = "export-{}.parquet"
-# Parquet would get these as floating point.
-_EXACT_IN_PARQUET = {"HUGEINT": "DECIMAL(38, 0)", "UHUGEINT": "DECIMAL(38, 0)"}
+# A row group is held in memory, and DuckDB can bound it by bytes only if it may reorder the rows.
+_IN_ORDER = "ROW_GROUP_SIZE 8192"
+_ANY_ORDER = "ROW_GROUP_SIZE_BYTES '16MB', PRESERVE_ORDER false"
 
 
 def _write_parquet(query: Query, file: IO[bytes]) -> int:
     """DuckDB may write only in its own folder for spilling, so the file is made there and copied."""
     found = columns_of(query.execute(f"FROM {query.statement.subquery} LIMIT 0"))
-    select = query.recast([Column(name, _EXACT_IN_PARQUET.get(kind, kind)) for name, kind in found])
+    select = query.recast([Column(name, formats.AS_DECIMAL.get(kind, kind)) for name, kind in found])
     [(folder,)] = query.connection.execute("SELECT current_setting('temp_directory')").fetchall()
     Path(folder).mkdir(mode=0o700, exist_ok=True)
     scratch = Path(folder, _SCRATCH.format(uuid.uuid4().hex))
     target = str(scratch).replace("'", "''")
-    options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 16384"
+    options = f"FORMAT parquet, COMPRESSION zstd, {_IN_ORDER if query.statement.has_order else _ANY_ORDER}"
     try:
         [(count,)] = query.execute(f"COPY ({select}) TO '{target}' ({options})").fetchall()
         with scratch.open("rb") as written:

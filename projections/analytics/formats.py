@@ -17,11 +17,11 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 # A spreadsheet may skip blanks and control characters, and some take the full-width signs as well.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _DECIMAL = re.compile(r"DECIMAL\((\d+), ?(\d+)\)")
+# Avro has no such integers, and Parquet would get the widest as floating point.
+AS_DECIMAL = {"HUGEINT": "DECIMAL(38, 0)", "UHUGEINT": "DECIMAL(38, 0)", "UBIGINT": "DECIMAL(20, 0)"}
 _INTEGERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "UTINYINT", "USMALLINT", "UINTEGER")
 _AVRO_TYPES: dict[str, Any] = {
     **dict.fromkeys(_INTEGERS, "long"),
-    **dict.fromkeys(("HUGEINT", "UHUGEINT"), {"type": "bytes", "logicalType": "decimal", "precision": 38}),
-    "UBIGINT": {"type": "bytes", "logicalType": "decimal", "precision": 20},
     "BOOLEAN": "boolean",
     "FLOAT": "float",
     "DOUBLE": "double",
@@ -90,6 +90,10 @@ def _csv_cell(value: object) -> str:
     return '"' + ("'" + text if _FORMULA.match(text) else text).replace('"', '""') + '"'
 
 
+def _unchanged(value: object) -> object:
+    return value
+
+
 def _avro_name(name: str) -> str:
     return re.sub(r"^(?![A-Za-z_])", "_", re.sub(r"\W", "_", name, flags=re.ASCII))
 
@@ -101,7 +105,7 @@ def _avro_type(sql_type: str) -> tuple[list[Any], Convert]:
     if sql_type.endswith("[]"):
         items, convert_item = _avro_type(sql_type.removesuffix("[]"))
         kind, convert = {"type": "array", "items": items}, lambda values: list(map(convert_item, values))
-    elif digits := _DECIMAL.fullmatch(sql_type):
+    elif digits := _DECIMAL.fullmatch(AS_DECIMAL.get(sql_type, sql_type)):
         kind = {
             "type": "bytes",
             "logicalType": "decimal",
@@ -112,5 +116,5 @@ def _avro_type(sql_type: str) -> tuple[list[Any], Convert]:
     elif kind is None:
         kind, convert = "string", _text
     else:
-        convert = Decimal if sql_type in ("HUGEINT", "UHUGEINT", "UBIGINT") else lambda value: value
+        convert = _unchanged
     return ["null", kind], lambda value: None if value is None else convert(value)

@@ -5,13 +5,13 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from duckdb import DuckDBPyConnection
 
 from threadlog.log.facts import FactReader
 from threadlog.projections.analytics import builds
-from threadlog.projections.analytics.advancing import Advance
+from threadlog.projections.analytics.advancing import Advance, Session
 from threadlog.projections.analytics.builds import Build
 from threadlog.projections.analytics.statement import Statement
 from threadlog.projections.analytics.usage import USAGE
@@ -24,13 +24,6 @@ _BUILT_IN = {projection.name: projection for projection in (BODIES, USAGE)}
 _OWNERS = {view: projection.name for projection in _BUILT_IN.values() for view in projection.views}
 _CORE_SCHEMAS = {"", "main", "replay", "temp", "system", "projection", "information_schema", "pg_catalog"}
 _READ_RELATION = re.compile(r'\b(?:from|join)\s+(?:main\.)?"?(\w+)', re.IGNORECASE)
-
-
-class Session(NamedTuple):
-    """A connection, and positions that the core tables held when it was opened."""
-
-    connection: DuckDBPyConnection
-    through: Sequence[int]
 
 
 class Registry:
@@ -119,11 +112,11 @@ class Registry:
             builds.switch(session.connection, projection, build)
 
     def _advance(self, session: Session, projection: Projection, progress: Progress | None) -> Build:
-        connection, through = session
+        connection, _, through = session
         build = builds.stored(connection).get(projection.schema)
         build = build or builds.create(connection, projection, len(through))
         try:
-            build = Advance(connection, self._reader, projection, through).run(build, progress)
+            build = Advance(session, self._reader, projection).run(build, progress)
         except HandlerFailed as error:
             self._errors[build.schema] = str(error)  # Not on disk: it may quote a thread's text.
             raise
@@ -132,7 +125,7 @@ class Registry:
 
     def forget_erased(self, session: Session, *, wait: bool) -> None:
         """Remove erased threads from every build. Without `wait`, one that is busy is left for next time."""
-        connection, through = session
+        connection, _, through = session
         if through == self._swept_through:
             return
         is_complete = True

@@ -24,6 +24,7 @@ class Statement(NamedTuple):
     tables: frozenset[tuple[str, str]]
     """Schema and name, in lower case. The schema is empty where none was given."""
     reads_catalog: bool
+    has_order: bool
 
     @property
     def subquery(self) -> str:
@@ -60,4 +61,4 @@ def parse(connection: duckdb.DuckDBPyConnection, sql: str) -> Statement:
     reads_catalog = "SHOW_REF" in nodes or any(
         name.startswith(_CATALOG_PREFIXES) or name in _CATALOG_FUNCTIONS for name in names
     )
-    return Statement(sql, frozenset(tables), reads_catalog)
+    return Statement(sql, frozenset(tables), reads_catalog, "ORDER_MODIFIER" in nodes)

@@ -12,7 +12,8 @@ from tests.analytics.support import put_notes
 from tests.support import command_json, put, run_command
 
 TEXTS = ["plain", 'a,"b"\r\nc', "a\u2028b\u2029c\x85", "nul\x00", "é😀", ""]
-TYPED = """SELECT 1::DOUBLE AS f, 10000000000000000000001::HUGEINT AS "sum(x)", 1.25 AS d, 'nan'::DOUBLE AS nan,
+TYPED = """SELECT 1::DOUBLE AS f, 10000000000000000000001::HUGEINT AS "sum(x)", 1.25 AS d,
+    'nan'::DOUBLE AS nan,
     TIMESTAMPTZ '2027-01-01 02:00:00+02' AS t, DATE '2027-01-01' AS day, ['a', NULL] AS l, {'k': 1} AS s,
     '\\xFF'::BLOB AS b, '{"k": NaN}'::JSON AS j, NULL AS nothing, true AS f;"""
 
@@ -70,19 +71,31 @@ def test_types_survive(local, tmp_path):
     ]
     assert str(rows["avro"].pop("nan")) == "nan"
     assert rows["avro"] == {
-        **{"f": 1.0, "sum_x_": big, "d": Decimal("1.25"), "t": datetime(2027, 1, 1, tzinfo=UTC), "day": day},
-        **{"l": ["a", None], "s": '{"k":1}', "b": b"\xff", "j": '{"k": NaN}', "nothing": None, "f_1": True},
+        "f": 1.0,
+        "sum_x_": big,
+        "d": Decimal("1.25"),
+        "t": datetime(2027, 1, 1, tzinfo=UTC),
+        "day": day,
+        "l": ["a", None],
+        "s": '{"k":1}',
+        "b": b"\xff",
+        "j": '{"k": NaN}',
+        "nothing": None,
+        "f_1": True,
     }
     assert rows["jsonl"] == {
-        **{
-            "f": 1.0,
-            "sum(x)": big,
-            "d": "1.25",
-            "nan": "NaN",
-            "t": "2027-01-01T00:00:00Z",
-            "day": "2027-01-01",
-        },
-        **{"l": ["a", None], "s": {"k": 1}, "b": "_w==", "j": {"k": "NaN"}, "nothing": None, "f_1": True},
+        "f": 1.0,
+        "sum(x)": big,
+        "d": "1.25",
+        "nan": "NaN",
+        "t": "2027-01-01T00:00:00Z",
+        "day": "2027-01-01",
+        "l": ["a", None],
+        "s": {"k": 1},
+        "b": "_w==",
+        "j": {"k": "NaN"},
+        "nothing": None,
+        "f_1": True,
     }
     assert list(rows["csv"].values()) == [
         *("1.0", str(big), "1.25", "NaN", "2027-01-01T00:00:00Z", "2027-01-01"),
@@ -109,6 +122,12 @@ def test_a_failed_export_leaves_the_old_file_and_no_other(local, tmp_path, suffi
         local.export(late_failure, path)
     assert [(file.name, file.read_text()) for file in folder.iterdir()] == [(path.name, "old")]
     assert not list(tmp_path.rglob("*export-*"))
+
+
+def test_parquet_keeps_the_order_asked_for_and_takes_more_than_fits_memory(local, tmp_path):
+    local.export("FROM range(50000) AS numbers(i) ORDER BY i DESC", path := tmp_path / "out.parquet")
+    assert [row["i"] for row in read_parquet(path)] == list(range(50000))[::-1]
+    assert local.export("SELECT i || repeat('x', 4000) FROM range(80000) AS numbers(i)", path) == 80000
 
 
 def test_a_wrong_destination_is_named(local, tmp_path):

@@ -77,7 +77,8 @@ def count(fact, tables):
 tables = "CREATE TABLE seen (text INTEGER); CREATE TABLE total AS SELECT 0 AS n"
 with threadlog.open(sys.argv[1]) as log:
     log.sync.project(threadlog.Projection("counter", tables=tables, handler=count))
-    print(*log.sync.sql("SELECT n, count(*), count(DISTINCT text) FROM counter.seen, counter.total GROUP BY n")[0].values())
+    counts = "SELECT n, count(*), count(DISTINCT text) FROM counter.seen, counter.total GROUP BY n"
+    print(*log.sync.sql(counts)[0].values())
 """
 
 

@@ -47,7 +47,9 @@ async def test_reports_of_a_workers_run_count_each_call_once(log, tools):
         tool_calls=[{"name": name, "args": {"number": n}, "id": f"{name}{n}"} for name, n in asked],
         response_metadata={"model_name": "small"},
         usage_metadata={
-            **{"input_tokens": 10, "output_tokens": 3, "total_tokens": 13},
+            "input_tokens": 10,
+            "output_tokens": 3,
+            "total_tokens": 13,
             "input_token_details": {"cache_read": 4},
         },
     )

@@ -1,12 +1,14 @@
+import asyncio
 import re
 import sys
+import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import threadlog
-from tests.analytics.support import column, put_notes, put_response
+from tests.analytics.support import column, notes, put_notes, put_response
 from tests.conftest import skip_or_fail
 from tests.support import all_tables, put, succeed
 
@@ -78,6 +80,23 @@ async def test_a_sort_larger_than_the_memory_limit_spills(tmp_path):
 async def test_an_entry_larger_than_one_record_is_whole_in_sql(log):
     await put_notes(log, ["small", "x" * 3_000_000])
     assert await column(log, "SELECT length(content) FROM events ORDER BY seq") == [5, 3_000_000]
+
+
+async def test_a_rebuild_restarts_a_running_query_and_closing_ends_it(tmp_path):
+    sessions = threading.Semaphore(0)
+    async with threadlog.open(tmp_path / "log") as log:
+        await log.project(notes(handler=lambda fact, tables: sessions.release()))
+        await put(log)
+        endless = (
+            "SELECT sum(hash(i)) FROM notes.seen RIGHT JOIN range(1e15::BIGINT) AS numbers(i) ON seq = i"
+        )
+        query = asyncio.create_task(log.sql(endless))
+        assert await asyncio.to_thread(sessions.acquire, timeout=60)
+        await log.rebuild()
+        assert await asyncio.to_thread(sessions.acquire, timeout=60)
+        assert len(await log.sql("FROM events")) == 1
+    with pytest.raises(threadlog.LogClosed):
+        await query
 
 
 async def test_a_closed_log_refuses_queries_and_keeps_its_projection(log):
