@@ -16,14 +16,13 @@ from threadlog.log.groups import lay_out, record_key
 from threadlog.log.interface import Outgoing
 from threadlog.log.partitioning import partition_of
 from threadlog.producers.command import MAX_GROUP_BYTES, Command, Ticket, notify
-from threadlog.producers.lane import Group, Lane
+from threadlog.producers.lane import Group, Lane, require_writable
 from threadlog.projections.projector import Projector
 from threadlog.projections.reads import thread_with
 from threadlog.projections.waiting import is_blocking
 from threadlog.schemas.base import Fact, Stamp
 from threadlog.schemas.control import Fragment
 from threadlog.schemas.errors import (
-    LimitExceeded,
     LogClosed,
     LogUnavailable,
     ThreadlogError,
@@ -33,6 +32,7 @@ from threadlog.schemas.errors import (
 
 T = TypeVar("T")
 MAX_QUEUED_COMMANDS = 100_000
+MAX_QUEUED_BYTES = 512 * 2**20
 MAX_ROUND_GROUPS = 1024
 CLOSE_SECONDS = 10.0
 _LOSSES_BEFORE_BARRIER = 2
@@ -56,6 +56,7 @@ class Committer:
         self._inbox: SimpleQueue[Ticket | None] = SimpleQueue()
         self._lanes: dict[str, Lane] = {}
         self._waiting: set[Ticket] = set()
+        self._waiting_bytes = 0
         self._has_registered = False
         self._is_closed = False
         self._submit_lock = threading.Lock()
@@ -85,11 +86,21 @@ class Committer:
         self._submit(ticket)
 
     def _submit(self, ticket: Ticket) -> None:
+        size = ticket.command.size
+        require_writable(size)
+        # Asked before taking the lock, which another thread may have held at the moment of a fork.
+        if not self._thread.is_alive():
+            raise LogClosed("the log is closed, or was opened before this process forked")
         with self._submit_lock:
-            if self._is_closed or not self._thread.is_alive():
-                raise LogClosed("the log is closed, or was opened before this process forked")
-            if len(self._waiting) >= MAX_QUEUED_COMMANDS:
-                raise LimitExceeded(f"{MAX_QUEUED_COMMANDS} writes are already waiting for the log")
+            if self._is_closed:
+                raise LogClosed("the log is closed")
+            if len(self._waiting) >= MAX_QUEUED_COMMANDS or self._waiting_bytes + size > MAX_QUEUED_BYTES:
+                # No fault of this write, so a worker leaves the run for another attempt.
+                raise LogUnavailable(
+                    f"the queue for {self._log.address} is full, with {len(self._waiting)} writes of "
+                    f"{self._waiting_bytes} bytes waiting"
+                )
+            self._waiting_bytes += size
             self._waiting.add(ticket)
             self._inbox.put(ticket)
 
@@ -272,6 +283,7 @@ class Committer:
         with self._submit_lock:
             tickets = [ticket for ticket in tickets if ticket in self._waiting]
             self._waiting.difference_update(tickets)
+            self._waiting_bytes -= sum([ticket.command.size for ticket in tickets])
         if error is not None:
             for ticket in tickets:
                 ticket.error = error

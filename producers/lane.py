@@ -99,6 +99,11 @@ class Lane:
         self.needs_sync = ticket.on_failure is not None and refusal is not None
 
 
+def require_writable(size: int) -> None:
+    if size > MAX_WRITE_BYTES:
+        raise LimitExceeded(f"a write of {size} bytes is past the limit of {MAX_WRITE_BYTES}")
+
+
 def _add(group: Group, ticket: Ticket, thread: Thread, now: int) -> bool:
     command = ticket.command
     for fence in command.fences:
@@ -115,8 +120,7 @@ def _add(group: Group, ticket: Ticket, thread: Thread, now: int) -> bool:
         size += len(body.fields)
         if _STRENGTH[event.role] > _STRENGTH[role]:
             role = event.role
-    if size > MAX_WRITE_BYTES:
-        raise LimitExceeded(f"a write of {size} bytes is past the limit of {MAX_WRITE_BYTES}")
+    require_writable(size)
     group.role = role
     group.members += members
     group.shares.append((ticket, len(members)))

@@ -4,15 +4,19 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from threadlog.log.kafka.security import completed, tls_context
 from threadlog.schemas.errors import InvalidInput
 
 SCHEME = "kafka://"
+_SERVER = r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?"
 _URL = re.compile(
-    r"kafka://(?:(?P<user>[^:@/]*)(?::(?P<password>[^@]*))?@)?"
-    r"(?P<servers>[\w.:,\[\]-]+)/(?P<name>[A-Za-z0-9_][A-Za-z0-9_.-]{0,199})/?(?:\?(?P<query>.*))?"
+    r"kafka://(?:(?P<user>[^:@/?]*)(?::(?P<password>[^@?]*))?@)?"
+    rf"(?P<servers>{_SERVER}(?:,{_SERVER})*)"
+    r"/(?P<name>[A-Za-z0-9_][A-Za-z0-9_.-]{0,199})/?(?:\?(?P<query>.*))?"
 )
 _SETTINGS = (
     "security_protocol",
@@ -53,26 +57,30 @@ class KafkaAddress:
             security["sasl_plain_username"] = unquote(match["user"])
         if match["password"]:
             security["sasl_plain_password"] = unquote(match["password"])
-        security.update(overrides or {})
-        if "sasl_plain_username" in security:
-            # A password travels unencrypted only when someone asks for that by name.
-            security = {"security_protocol": "SASL_SSL", "sasl_mechanism": "PLAIN", **security}
-        elif any(name.startswith("ssl_") for name in security):
-            security.setdefault("security_protocol", "SSL")
-        return cls(match["servers"], match["name"], security)
+        return cls(match["servers"], match["name"], completed({**security, **(overrides or {})}))
 
     def __str__(self) -> str:
         return f"{SCHEME}{self.servers}/{self.name}"
 
     def client_settings(self, timeout_seconds: float) -> dict[str, Any]:
         """What the producer, consumer and admin client share."""
+        from threadlog.log.kafka.network import network_client  # Brings in kafka-python.
+
         timeout_ms = int(timeout_seconds * 1000)
         return {
             "bootstrap_servers": self.servers.split(","),
             "client_id": "threadlog",
+            "kafka_client": network_client,
             "bootstrap_timeout_ms": min(timeout_ms, 10_000),
             # Half, so that a request to a silent broker is retried on the next leader in time.
             "request_timeout_ms": timeout_ms // 2,
             "reconnect_backoff_max_ms": 1000,
-            **self.security,
+            **self._security_settings,
         }
+
+    @cached_property
+    def _security_settings(self) -> dict[str, Any]:
+        settings = {name: value for name, value in self.security.items() if not name.startswith("ssl_")}
+        if settings.get("security_protocol", "").endswith("SSL"):
+            settings["ssl_context"] = self.security.get("ssl_context") or tls_context(self.security)
+        return settings

@@ -9,6 +9,8 @@ import yaml
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
+from threadlog.log.kafka.network import network_client
+
 SERVICE = yaml.safe_load((Path(__file__).parents[2] / "compose.yaml").read_text())["services"]["kafka"]
 START_SECONDS = 120
 
@@ -29,14 +31,17 @@ def free_ports(count):
         return [server.getsockname()[1] for server in sockets]
 
 
+def admin_at(address, **settings):
+    servers = address.split(",")
+    return closing(KafkaAdminClient(bootstrap_servers=servers, kafka_client=network_client, **settings))
+
+
 def wait_until_ready(address, brokers=1, check_alive=lambda: None):
     give_up_at = time.monotonic() + START_SECONDS
     while time.monotonic() < give_up_at:
         check_alive()
         try:
-            with closing(
-                KafkaAdminClient(bootstrap_servers=address.split(","), bootstrap_timeout_ms=1000)
-            ) as admin:
+            with admin_at(address, bootstrap_timeout_ms=1000) as admin:
                 if len(admin.describe_cluster()["brokers"]) >= brokers:
                     return
         except KafkaError:
