@@ -120,6 +120,9 @@ def _add(group: Group, ticket: Ticket, thread: Thread, now: int) -> bool:
         size += len(body.fields)
         if _STRENGTH[event.role] > _STRENGTH[role]:
             role = event.role
+    if role == "erasure" and group.members:
+        # They would share its leave to be stale, and compacting them would break up its group.
+        return False
     require_writable(size)
     group.role = role
     group.members += members
