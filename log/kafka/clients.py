@@ -161,7 +161,7 @@ class Fetcher:
     def ends(
         self, topic: str, partitions: Collection[int], at_least: Sequence[int] | None = None
     ) -> dict[int, int]:
-        """A leader that was replaced while it stalled may give an old end, so one below `at_least` is doubted."""
+        """A leader that was replaced while it stalled may give an old end, so doubt one below `at_least`."""
         believe_at = None
         while True:
             ends = self._offsets("end_offsets", topic, partitions)

@@ -51,6 +51,7 @@ class _Connections(KafkaConnectionManager):
         self._watched: set[Any] = set()
         self._failed_nodes: set[Any] = set()
         self._failure: BaseException | None = None
+        self._was_hung_up_on = False
 
     def bootstrap(self, timeout_ms: Any = None, refresh: bool = True) -> None:
         try:
@@ -71,7 +72,12 @@ class _Connections(KafkaConnectionManager):
             return "the broker refused the user name or password"
         if isinstance(failure, _REFUSALS):
             return "the broker does not offer this SASL mechanism at this port"
-        return f"no broker answered in {seconds:g} s" + (f" ({failure})" if failure else "")
+        silence = f"no broker answered in {seconds:g} s"
+        if self._was_hung_up_on:
+            return (
+                f"{silence}; one hung up, so it may want other TLS or SASL settings, or a client certificate"
+            )
+        return f"{silence} ({failure})" if failure else silence
 
     def get_connection(self, node_id: Any, timeout_ms: Any = None, *rest: Any, **options: Any) -> Any:
         if not self.bootstrapped:
@@ -84,15 +90,18 @@ class _Connections(KafkaConnectionManager):
         if connection.initializing and connection not in self._watched:
             self._watched.add(connection)
             seconds = min(self._setup_ms, timeout_ms or self._setup_ms) / 1000
-            self._selector.call_later(seconds, partial(self._expire, connection))
-            connection.init_future.add_errback(partial(self._note, node_id))
+            self._selector.call_later(seconds, lambda: self._expire(connection))
+            connection.init_future.add_errback(partial(self._note, connection))
         return connection
 
     def _expire(self, connection: Any) -> None:
         self._watched.discard(connection)
         if connection.initializing:
-            connection.close(errors.KafkaConnectionError("it took the connection and then said nothing"))
+            connection.close(errors.RequestTimedOutError("the connection was not set up in time"))
 
-    def _note(self, node_id: Any, error: BaseException) -> None:
-        self._failed_nodes.add(node_id)
+    def _note(self, connection: Any, error: BaseException) -> None:
+        self._failed_nodes.add(connection.node_id)
+        was_reached = connection.parser is not None or isinstance(error.__context__, ssl.SSLError)
+        is_silence = isinstance(error, errors.RequestTimedOutError | errors.KafkaTimeoutError)
+        self._was_hung_up_on |= was_reached and not is_silence
         self._failure = error.__context__ if isinstance(error.__context__, ssl.SSLError) else error
