@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import threadlog
 from tests.importing.support import added, event_line
 from tests.support import run_command
 
@@ -29,8 +30,9 @@ def write(folder, data, name="threads/t1/runs/r1.jsonl"):
         "\ufeff" + "\r\n".join(LINES) + "\r\n",
         "\ufeff\n \r\n" + "\n\n\t\n".join(LINES) + "\n\n",
         "".join(f"\ufeff{line}\n" for line in reversed(LINES)),
+        "\n".join(LINES).replace('"seq": 2', '"seq": 2.0'),
     ],
-    ids=["plain", "no-last-newline", "windows", "blank-lines", "joined-out-of-order"],
+    ids=["plain", "no-last-newline", "windows", "blank-lines", "joined-out-of-order", "seq-with-a-point"],
 )
 def test_every_form_imports_the_same(text, embedded, tmp_path):
     write(tmp_path, text)
@@ -86,3 +88,20 @@ def test_the_owner_is_for_events_that_name_none(embedded, tmp_path):
     report = embedded.sync.import_from(path, owner="u1")
     assert (contents(embedded, user_id="u1"), contents(embedded, user_id="u2")) == (["a"], ["b"])
     assert "deleted conversations" in report.warnings[0]
+
+
+def test_an_empty_file_and_old_line_ends_are_told_apart_from_success(embedded, tmp_path):
+    assert "The source holds nothing to import." in embedded.sync.import_from(write(tmp_path, "")).warnings
+    assert "parted by CR" in embedded.sync.import_from(write(tmp_path, "\r".join(LINES))).problems[0]
+
+
+def test_the_export_of_a_log_imports_into_another(embedded, tmp_path):
+    texts = [*TEXTS, '{"looks": "like JSON"}', [1, None]]
+    with threadlog.open(tmp_path / "first") as first:
+        first.sync.events.put_batch(json.loads(event_line(1, text, metadata={"a": None})) for text in texts)
+        first.sync.export("FROM events", tmp_path / "events.jsonl")
+        assert embedded.sync.import_from(tmp_path / "events.jsonl").ok
+        ours, theirs = (
+            [e | {"seq": 0} for e in log.sync.events.list_messages("t1")] for log in (embedded, first)
+        )
+    assert (ours, contents(embedded)) == (theirs, texts)

@@ -32,8 +32,8 @@ WORKERS = 8
 _THREADS_PER_SURVEY = 64
 _ATTEMPTS = 3
 _NO_DELETIONS_KNOWN = (
-    "JSONL files name no owner and keep deleted conversations. "
-    "Import them together with DeerFlow's database, which knows both."
+    "DeerFlow's JSONL files name no owner and keep deleted conversations. "
+    "Import them together with its database, which knows both."
 )
 _NO_EVENTS = (
     "The source has runs but no events. If DeerFlow kept them as JSONL, import its .deer-flow folder too."
@@ -61,7 +61,8 @@ class Importer:
                     self._check_stop()
                 if sources.event_files and not sources.know_deletions:
                     report.warnings.append(_NO_DELETIONS_KNOWN)
-                total = sources.scratch.thread_count()
+                if not (total := sources.scratch.thread_count()):
+                    report.warnings.append("The source holds nothing to import.")
                 self._for_each_thread(self._copy, lambda done: progress(done, 2 * total))
                 self._for_each_thread(self._compare, lambda done: progress(total + done, 2 * total))
         except OSError as error:

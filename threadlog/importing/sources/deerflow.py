@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from threadlog.importing.sources.database import Database, Row, thread_ids
-from threadlog.importing.sources.records import CONTENT_FLAGS, SourceEvent, SourceRun, event_from, reading
+from threadlog.importing.sources.records import SourceEvent, SourceRun, event_from, reading
 from threadlog.producers.rules.rows import COUNTERS
 from threadlog.producers.run_store import admission_event, usage_event
 from threadlog.schemas.runs import RunImported
@@ -85,11 +84,7 @@ class DeerFlowTables:
 
 def _event(row: Row) -> SourceEvent:
     with reading(f"event {row['seq']}"):
-        content, metadata = row["content"], _json(row["event_metadata"])
-        if isinstance(metadata, dict) and any(map(metadata.get, CONTENT_FLAGS)):
-            with suppress(ValueError):  # DeerFlow too then serves the text.
-                content = _json(content)
-        return event_from(row | {"content": content, "metadata": metadata})
+        return event_from(row | {"event_metadata": _json(row["event_metadata"])})
 
 
 def _json(text: str | None) -> Any:

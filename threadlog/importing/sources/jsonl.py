@@ -78,6 +78,8 @@ def _parse(line: bytes) -> tuple[str, SourceEvent] | None:
     except UnicodeDecodeError:
         raise InvalidInput("it is not UTF-8") from None
     except json.JSONDecodeError as error:
+        if "}\r{" in text:
+            raise InvalidInput("it holds several records, parted by CR where LF or CRLF belongs") from None
         raise InvalidInput(f"it is not JSON ({error.msg}: column {error.colno})") from None
     except (ValueError, RecursionError):
         raise InvalidInput("it nests too deeply or holds too long a number") from None

@@ -1,8 +1,9 @@
 """A source's records in the form that the log takes them."""
 
 import hashlib
+import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from threadlog.producers.checkpoints.serializing import Raw
@@ -12,8 +13,8 @@ from threadlog.schemas.errors import InvalidInput, ThreadlogError
 from threadlog.schemas.journal import JournalEntry
 from threadlog.schemas.runs import RunAdmitted, RunImported, UsageRecorded
 
-# The log sets these itself when an event is read.
-CONTENT_FLAGS = ("content_is_json", "content_is_dict")
+# They say that text is JSON. The log sets them itself when an event is read.
+_CONTENT_FLAGS = ("content_is_json", "content_is_dict")
 
 
 class SourceUnreadable(ThreadlogError):
@@ -59,19 +60,22 @@ WriteKey = tuple[Address, str, int]
 
 
 def event_from(record: Mapping[str, Any]) -> SourceEvent:
-    """From a record as DeerFlow's event stores return it."""
-    if type(record.get("seq")) is not int or not 0 <= record["seq"] < 2**63:
+    """From a record as DeerFlow's event stores return it, or a row of a table of events."""
+    seq = record.get("seq")
+    if not isinstance(seq, int | float) or isinstance(seq, bool) or not 0 <= seq < 2**63 or seq % 1:
         raise InvalidInput("seq must be a whole number")
     if missing := [name for name in ("run_id", "event_type", "category") if name not in record]:
         raise InvalidInput(f"{missing[0]} is missing")
-    content, metadata = record.get("content", ""), record.get("metadata")
-    if isinstance(metadata, dict) and not isinstance(content, str):
-        metadata = {name: value for name, value in metadata.items() if name not in CONTENT_FLAGS}
+    content, metadata = record.get("content", ""), record.get("event_metadata", record.get("metadata"))
+    if isinstance(metadata, dict) and any(map(metadata.get, _CONTENT_FLAGS)):
+        with suppress(ValueError, RecursionError):  # DeerFlow too then serves the text.
+            content = json.loads(content) if isinstance(content, str) else content
+            metadata = {name: value for name, value in metadata.items() if name not in _CONTENT_FLAGS}
     entry = journal_entry(
         *(record["run_id"], record["event_type"], record["category"]),
         *(content, metadata, record.get("created_at"), record.get("user_id")),
     )
-    return SourceEvent(record["seq"], entry)
+    return SourceEvent(int(seq), entry)
 
 
 def fingerprint(entry: JournalEntry) -> bytes:
