@@ -1,0 +1,1 @@
+"""A seeded simulation: the real stores, committer and projector over a log that misbehaves."""
