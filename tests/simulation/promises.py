@@ -32,6 +32,8 @@ class Judge:
         self.states = defaultdict(lambda: [model.Thread()])
         """Each thread after each of its counted groups."""
         self._landed = defaultdict(list)
+        self.standing = defaultdict(list)
+        """The seqs of each thread's events since its last erasure."""
         self._erasures = defaultdict(list)
         self._let_go = set()
         for group in model.counted_groups(history):
@@ -39,6 +41,7 @@ class Judge:
         for call in calls:
             self._check_writes(call)
             self._check_claim(call)
+        self._check_order(calls)
 
     def _take(self, group):
         stamp, states = group.stamp, self.states[group.stamp.thread_id]
@@ -53,8 +56,10 @@ class Judge:
             thread.apply(seq, stamp.writer, event)
             if event.kind == "thread.erased":
                 self._erasures[stamp.thread_id].append(seq)
+                self.standing[stamp.thread_id].clear()
             elif event.kind in _NEEDS_ITS_RUN and event.run_id not in thread.active():
                 self._let_go.add((stamp.writer, event.run_id))
+            self.standing[stamp.thread_id].append(seq)
         require(len(thread.active()) <= 1, "P4, two active runs", stamp.thread_id, thread.runs)
         keys = [run.key for states in self.states.values() for run in states[-1].runs.values() if run.key]
         require(len(keys) == len(set(keys)), "P4, a key admitted two runs", group)
@@ -92,6 +97,14 @@ class Judge:
             require(call.seqs in (None, [seq for _, seq in landed]), "P2, wrong seqs", call, landed)
         elif call.outcome != "unknown":
             require(not landed, "P1, a write that failed counted", call, landed)
+
+    def _check_order(self, calls):
+        latest = {}
+        for call in calls:
+            if call.name == "put" and call.seqs:
+                lane = call.writer, call.thread_id
+                require(latest.get(lane, 0) < call.seqs[0], "P2, a write overtook an earlier one", call)
+                latest[lane] = call.seqs[-1]
 
     def _check_claim(self, call):
         if call.claim is None or call.met_compaction:

@@ -1,7 +1,7 @@
 """One seed: processes make calls through a storm of faults, the storm ends, and everything is checked."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from functools import partial
 from random import Random
 
@@ -20,7 +20,7 @@ CALLS = 50
 PROCESSES = 3
 CLIENTS_PER_PROCESS = 2
 _PATIENCE_SECONDS = 300
-_TROUBLES = {"crash": 3, "cut_off": 2, "jump_clock": 3, "flush": 2, "refetch": 2, "catch_up": 3}
+TROUBLES = {"crash": 3, "cut_off": 2, "jump_clock": 3, "flush": 2, "refetch": 2, "catch_up": 3}
 
 
 class SeedFailed(AssertionError):
@@ -54,7 +54,7 @@ class World:
         self._writers = 0
         self._unfinished = {}
         self._weights = [weight * random.choice([0.2, 1, 1, 3]) for weight in WEIGHTS.values()]
-        self._troubles = [weight * random.choice([0.01, 1]) for weight in _TROUBLES.values()]
+        self._troubles = [weight * random.choice([0.01, 1]) for weight in TROUBLES.values()]
         self._pause_seconds = random.choice([0.002, 0.03, 0.1])
 
     def starting(self, process):
@@ -74,7 +74,7 @@ class World:
             process.log.unreachable_until = 0
             self._in_task(self._call, process, "put")
             require(self.calls[-1].outcome in ("answered", "OwnershipLost"), "no recovery", self.calls[-1])
-        self._check_agreement(Judge(self.broker.history, self.calls).states)
+        self._check_agreement(Judge(self.broker.history, self.calls))
 
     def _settle(self):
         self.scheduler.run(until=self.scheduler.now + _PATIENCE_SECONDS)
@@ -131,7 +131,7 @@ class World:
 
     def _trouble(self):
         random = self.random
-        process, [trouble] = random.choice(self.processes), random.choices(list(_TROUBLES), self._troubles)
+        process, [trouble] = random.choice(self.processes), random.choices(list(TROUBLES), self._troubles)
         projector = process.engine.projector
         self.broker.faults[trouble] += 1
         match trouble:
@@ -150,11 +150,11 @@ class World:
             case "catch_up":
                 projector.locked(projector.catch_up)
 
-    def _check_agreement(self, states):
+    def _check_agreement(self, judge):
         def check(how, process):
             for thread_id in self.thread_ids:
                 for read, expected in views.VIEWS:
-                    found, wanted = blocking(read(process, thread_id)), expected(states[thread_id][-1])
+                    found, wanted = blocking(read(process, thread_id)), expected(judge.states[thread_id][-1])
                     require(found == wanted, f"P3, {how} differs from the model", thread_id, found, wanted)
 
         for process in self.processes:
@@ -165,6 +165,19 @@ class World:
         projector.locked(projector.flush)
         stopped.crash()
         self._in_task(check, "a restart with a cache of one", Process(self, stopped.log.disk, 1))
+        self._check_listing(self.newest.engine.projector, judge)
+
+    def _check_listing(self, projector, judge):
+        """What subscriptions and SQL see. An erased thread starts at its last erasure."""
+        listed = defaultdict(list)
+        for partition in range(IDENTITY.partitions):
+            for place in projector.counted_after(partition, 0)[0]:
+                if place.kind == "thread.erased":
+                    listed[place.thread_id].clear()
+                listed[place.thread_id].append(place.seq)
+        for thread_id in self.thread_ids:
+            found, wanted = listed[thread_id], judge.standing[thread_id]
+            require(found == wanted, "P3, the listed events differ from the model", thread_id, found, wanted)
 
     def tally(self):
         """How often each fault struck, and each call had each outcome."""
