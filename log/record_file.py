@@ -64,6 +64,8 @@ class RecordFile:
             path.touch(mode=0o600, exist_ok=False)
         try:
             self._writer, self._reader = self._connect(), self._connect()
+            # A row that someone has edited into text still has to reach its checksum.
+            self._reader.text_factory = lambda raw: raw.decode(errors="replace")
             self._prepare(durable)
         except sqlite3.Error as error:
             raise self._explain(error) from error

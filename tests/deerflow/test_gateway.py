@@ -225,7 +225,9 @@ def test_token_usage_and_the_console_count_each_run(api, model, thread, hold):
 
     def grown():
         now = api.get("console/stats")
-        return [now[key] - before[key] for key in ("total_runs", "active_runs", "failed_runs", "total_tokens")]
+        return [
+            now[key] - before[key] for key in ("total_runs", "active_runs", "failed_runs", "total_tokens")
+        ]
 
     api.run(thread, script(words=7))
     assert grown() == [1, 0, 0, PROMPT_TOKENS + 7]

@@ -28,7 +28,10 @@ def in_database(gateway, statement):
 def assert_hidden_from(stranger, thread, run, secret):
     of_run = f"threads/{thread}/runs/{run}"
     for path in [
-        *(f"threads/{thread}/{part}" for part in ("runs", "messages", "messages/page", "state", "token-usage")),
+        *(
+            f"threads/{thread}/{part}"
+            for part in ("runs", "messages", "messages/page", "state", "token-usage")
+        ),
         *(of_run, *(f"{of_run}/{part}" for part in ("events", "messages", "join", "workspace-changes"))),
         *(f"runs/{run}/messages", f"runs/{run}/feedback", "console/runs"),
     ]:

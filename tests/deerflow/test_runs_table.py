@@ -33,9 +33,9 @@ async def execute(sessions, statement):
 async def test_rows_follow_a_run_through_its_life(log, table, sessions):
     await admit(log, metadata={"scheduled_task_id": "daily"})
     await admit(log, "reservation", thread_id="t2", operation_kind="checkpoint_write")
-    assert await current(table, sessions, "run_id", "status", "metadata_json", "column_of_a_later_version") == [
-        ("r1", "pending", {"scheduled_task_id": "daily"}, 7)
-    ]
+    assert await current(
+        table, sessions, "run_id", "status", "metadata_json", "column_of_a_later_version"
+    ) == [("r1", "pending", {"scheduled_task_id": "daily"}, 7)]
 
     await log.runs.update_lease("r1", owner_worker_id="w1", lease_expires_at=(lease := from_now(99)))
     [(stored,)] = await current(table, sessions, "lease_expires_at")
@@ -113,7 +113,9 @@ async def test_values_that_sql_cannot_hold_do_not_stop_it(log, table, sessions):
         await log.runs.update_run_completion(run_id, status="error", total_tokens=2**40)
 
     row = ({"a\ufffd": [None], "task": "b\ufffd"}, "c\ufffd", "s" * 64, 2**31 - 1)
-    assert await current(table, sessions, "metadata_json", "error", "stop_reason", "total_tokens") == [row] * 2
+    assert (
+        await current(table, sessions, "metadata_json", "error", "stop_reason", "total_tokens") == [row] * 2
+    )
     await log.runs.delete(run_id)
     assert len(await current(table, sessions, "run_id")) == 1
 

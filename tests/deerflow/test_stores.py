@@ -142,7 +142,10 @@ async def test_a_lost_runs_task_stays_fenced_while_its_gateway_serves_the_thread
         with pytest.raises(OwnershipLost):
             await in_lost_run(write)
 
-    assert await log.sql("SELECT run_id FROM checkpoints ORDER BY seq") == [{"run_id": None}, {"run_id": "r2"}]
+    assert await log.sql("SELECT run_id FROM checkpoints ORDER BY seq") == [
+        {"run_id": None},
+        {"run_id": "r2"},
+    ]
 
 
 async def test_a_run_saves_after_its_end_until_another_gateway_runs_the_thread(ours, log):

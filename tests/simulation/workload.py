@@ -117,13 +117,13 @@ class Client:
     def _entry(self, event_type, **content):
         padding = "x" * self.random.choice([0, 0, 0, 700])
         content = {"call": self.call.number, "padding": padding, **content}
-        return dict(
-            thread_id=self.thread_id,
-            run_id=self.run_id,
-            event_type=event_type,
-            category="message",
-            content=content,
-        )
+        return {
+            "thread_id": self.thread_id,
+            "run_id": self.run_id,
+            "event_type": event_type,
+            "category": "message",
+            "content": content,
+        }
 
     def _config(self, **more):
         return {"configurable": {"thread_id": self.thread_id, "run_id": self.run_id, **more}}
