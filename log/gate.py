@@ -30,7 +30,7 @@ class Gate:
         members = (seq,) if stamp.group_size == 1 else self._gather(seq, stamp, voids)
         if not members:
             return ()
-        if reason := self._objection(stamp):
+        if reason := self.objection(stamp):
             voids += [(member, reason) for member in members]
             return ()
         if self.open_groups:
@@ -61,7 +61,8 @@ class Gate:
         self.open_groups.pop(name, None)
         return members
 
-    def _objection(self, stamp: Stamp) -> str | None:
+    def objection(self, stamp: Stamp) -> str | None:
+        """Why a group with this stamp would be void now. Once there is a reason, there always will be."""
         if stamp.role == "erasure":
             # Compaction removes the thread's other records bit by bit, so they cannot bear on this one.
             return "stale" if self.erased_seq > stamp.basis else None

@@ -189,17 +189,15 @@ class Committer:
         projector = self._projector
         laid_out, outgoing = [], []
         for lane, group in groups:
-            group.number = next(self._numbers)
-            template = Stamp(
-                lane.thread_id, now, self._writer, group.number, 0, 0, group.basis, group.role, 0
-            )
-            for stamp, event, value in lay_out(group.members, template):
+            number = next(self._numbers)
+            group.stamp = Stamp(lane.thread_id, now, self._writer, number, 0, 0, group.basis, group.role, 0)
+            for stamp, event, value in lay_out(group.members, group.stamp):
                 laid_out.append((stamp, event))
                 outgoing.append(Outgoing(lane.partition, record_key(stamp), value))
         sent = [(lane, group) for lane, group in groups if group.shares]
         for lane, group in sent:
             lane.unsettled = group
-            projector.watchers[self._writer, group.number] = group.counted
+            projector.watchers[self._writer, group.stamp.number] = group.counted
         try:
             seqs = self._log.append(outgoing)
         except LogUnavailable:
@@ -216,6 +214,10 @@ class Committer:
         def read_back() -> None:
             for partition, facts in by_partition.items():
                 projector.take_own(partition, facts)
+            for lane, _ in groups:
+                if (group := lane.unsettled) is not None and not group.has_counted:
+                    gate = projector.cache.get(lane.thread_id).head.gate
+                    group.is_void = gate.objection(group.stamp) is not None
 
         projector.locked(read_back)
 
@@ -225,18 +227,25 @@ class Committer:
         most_losses = 0
         for lane, group in groups:
             lane.needs_barrier = False
-            if lane.unsettled is not None:
+            if (sent := lane.unsettled) is None:
+                continue
+            if sent.has_counted:
                 finished += self._settle(lane)
-            if group.has_counted:
                 lane.losses = 0
-            elif group.shares:
+                continue
+            if sent is group:
                 lane.losses += 1
                 most_losses = max(most_losses, lane.losses)
                 # A stream of data beats these every time, unless a barrier makes its writer start over.
                 is_fragile = group.role == "exclusive" or len(group.members) > 1
                 lane.needs_barrier = is_fragile and lane.losses >= _LOSSES_BEFORE_BARRIER
-                if self._is_overdue(lane):
+            # One that was only interleaved stays unsettled until a barrier: a late copy could still count.
+            if sent.is_void:
+                finished += self._settle(lane)
+                if lane.losses and self._is_overdue(lane):
                     self._fail(lane, WriteContended(f"thread {lane.thread_id} is too busy to write to"))
+            elif sent is not group:
+                self._abandon(lane, "the log did not confirm it")  # No barrier stops an erasure.
         self._finish(finished)
         if most_losses > _LOSSES_BEFORE_BARRIER and len(groups) == 1:
             time.sleep(random.uniform(0, min(most_losses, 20) / 1000))
@@ -245,8 +254,19 @@ class Committer:
         """Stop watching the lane's group. Its commands are finished if it counted, and stay queued if not."""
         group, lane.unsettled = lane.unsettled, None
         assert group is not None
-        self._projector.watchers.pop((self._writer, group.number), None)
+        if not group.has_counted:
+            with self._projector.lock:  # Another thread may be in the middle of counting it.
+                self._projector.watchers.pop((self._writer, group.stamp.number), None)
         return [lane.tickets.popleft() for _ in group.shares] if group.has_counted else []
+
+    def _abandon(self, lane: Lane, cause: object) -> None:
+        """Stop waiting to learn whether the lane's group counts, and tell its callers what is known."""
+        group = lane.unsettled
+        assert group is not None
+        self._finish(self._settle(lane))
+        if not group.has_counted:
+            unknown = WriteOutcomeUnknown(f"the write may or may not have landed: {cause}")
+            self._finish([lane.tickets.popleft() for _ in group.shares], unknown)
 
     def _handle_failure(self, lanes: Sequence[Lane], error: Exception) -> None:
         if not isinstance(error, ThreadlogError) and not self._is_closed:
@@ -259,10 +279,7 @@ class Committer:
                 lane.needs_sync = True
                 continue
             if group is not None:
-                self._finish(self._settle(lane))
-                if not group.has_counted:
-                    unknown = WriteOutcomeUnknown(f"the write may or may not have landed: {error}")
-                    self._finish([lane.tickets.popleft() for _ in group.shares], unknown)
+                self._abandon(lane, error)
             if group is None and isinstance(error, WriteOutcomeUnknown) and not self._is_overdue(lane):
                 continue  # The failure was another thread's.
             self._fail(lane, unsent)

@@ -13,7 +13,7 @@ from threadlog.log.groups import Member
 from threadlog.producers.command import Ticket
 from threadlog.producers.rules.fencing import require_owner
 from threadlog.projections.state import Thread
-from threadlog.schemas.base import Fact, Role
+from threadlog.schemas.base import Fact, Role, Stamp
 from threadlog.schemas.codec import encode_body
 from threadlog.schemas.control import Barrier
 from threadlog.schemas.errors import LimitExceeded
@@ -32,8 +32,11 @@ class Group:
     """Each command, and how many of the events are its own."""
     size: int = 0
     basis: int = 0
-    number: int = 0
+    stamp: Stamp = field(init=False)
+    """What its records share, once it is sent."""
     has_counted: bool = False
+    is_void: bool = False
+    """For good: no copy of it that is still on its way can count."""
 
     def counted(self, thread: Thread, facts: Sequence[Fact]) -> None:
         start = 0

@@ -111,7 +111,7 @@ async def test_each_broken_promise_is_named_with_its_thread_and_offset(log):
 
 
 async def test_a_mistake_in_the_rule_of_what_counts_is_found(embedded, monkeypatch):
-    monkeypatch.setattr(Gate, "_objection", lambda gate, stamp: None)
+    monkeypatch.setattr(Gate, "objection", lambda gate, stamp: None)
     await admit(embedded)
     stale = forge(embedded, entry(), basis=0)
 

@@ -8,6 +8,8 @@ from collections import Counter
 from tests.simulation import model
 from tests.simulation.world import SeedFailed, run_seed
 
+PROGRESS_SEEDS = 500
+
 
 def print_trace(world):
     counted = {(group.stamp.thread_id, group.seq) for group in model.counted_groups(world.broker.history)}
@@ -47,6 +49,8 @@ def main():
             print_trace(world)
         tally += world.tally()
         ran += 1
+        if ran % PROGRESS_SEEDS == 0:
+            print(f"{ran} of {options.seeds} seeds, {failed} failed", flush=True)
     print(", ".join(f"{name} {count}" for name, count in sorted(tally.items())))
     print(f"{ran} seeds ran, {failed} failed")
     return int(failed > 0)

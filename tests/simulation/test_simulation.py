@@ -54,7 +54,7 @@ def test_a_seed_gives_the_same_history_in_another_process(spawn, monkeypatch):
     [
         pytest.param(lane, "require_owner", "P5", id="fencing"),
         pytest.param(status, "check_receipt", "P6", id="receipt gate"),
-        pytest.param(Gate, "_objection", "P1", id="void rule"),
+        pytest.param(Gate, "objection", "P1", id="void rule"),
         pytest.param(admission, "refuse_used_key", "P4", id="idempotency keys"),
     ],
 )
