@@ -12,14 +12,13 @@ from zlib import crc32
 import duckdb
 
 from threadlog.log.interface import Log
+from threadlog.projections import memory
 from threadlog.projections.tables import TABLES
 
 PROJECTION_FILE = "projection.duckdb"
-MEMORY_LIMIT = "256MB"
 _BORROWER_WAIT_SECONDS = 60
 
 _SETTINGS: dict[str, Any] = {
-    "memory_limit": MEMORY_LIMIT,
     "default_block_size": 16384,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -54,6 +53,7 @@ class Database:
         self._signature = hashlib.sha256(origin.encode()).hexdigest()
         self._lock = threading.Lock()
         self._connection: duckdb.DuckDBPyConnection | None = None
+        self._megabytes = 0
         self._lent: dict[duckdb.DuckDBPyConnection, threading.Event] = {}
 
     def open(self) -> list[int]:
@@ -72,6 +72,7 @@ class Database:
 
     def _connect(self) -> None:
         self._connection = connection = duckdb.connect(self.path, config=_SETTINGS)
+        self._megabytes = 0
         self.path.chmod(0o600)
         connection.execute(
             "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL python_enable_replacements = false;"
@@ -95,7 +96,13 @@ class Database:
         with self._lock:
             if self._connection is None:
                 raise duckdb.ConnectionException("the projection is closed")
+            self._limit_memory(self._connection)
             return self._connection.cursor()
+
+    def _limit_memory(self, connection: duckdb.DuckDBPyConnection) -> None:
+        if self._megabytes != (megabytes := memory.megabytes):
+            connection.execute(f"SET GLOBAL memory_limit = '{megabytes}MB'")
+            self._megabytes = megabytes
 
     @contextmanager
     def lend(self) -> Iterator[tuple[duckdb.DuckDBPyConnection, threading.Event]]:
@@ -141,6 +148,7 @@ class Database:
         for leftover in fresh.parent.glob(f"{fresh.name}*"):
             leftover.unlink()
         with closing(duckdb.connect(self.path, config=_SETTINGS)) as connection:
+            connection.execute(f"SET GLOBAL memory_limit = '{memory.megabytes}MB'")
             name = str(fresh).replace("'", "''")
             connection.execute(f"ATTACH '{name}' AS fresh; COPY FROM DATABASE {self.path.stem} TO fresh")
         self.discard()

@@ -78,8 +78,10 @@ def _change_run(thread: Thread, fact: Fact, event: runs.RunEvent, changes: Chang
         del thread.runs[event.run_id]
         if thread.active_run_id == event.run_id:
             thread.active_run_id = None
+    # The smallest change has the whole row written again.
+    is_first_change = (thread.thread_id, event.run_id) not in changes.runs
+    changes.weight += max(fact.size, after.text_size if after and is_first_change else 0) >> 10
     changes.runs.add((thread.thread_id, event.run_id))
-    changes.weight += fact.size >> 10
     if isinstance(event, _TRANSITIONS):
         fields = vars(event)
         changes.transitions.append(

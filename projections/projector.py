@@ -10,7 +10,7 @@ import duckdb
 from threadlog.log.facts import FactReader
 from threadlog.log.gate import Void
 from threadlog.log.interface import Log
-from threadlog.projections import fold, storage
+from threadlog.projections import fold, memory, storage
 from threadlog.projections.changes import Changes, Place, SetAside
 from threadlog.projections.database import Database, record_crc
 from threadlog.projections.progress import Progress
@@ -66,6 +66,9 @@ class Projector:
                         self._start()
                     return work()
                 except duckdb.Error as error:
+                    if memory.grew_after(error):
+                        self._stop(discard=False)
+                        continue
                     failures += 1
                     self._stop(discard=failures == 2)
                     if failures == 3:

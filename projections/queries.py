@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import duckdb
 
+from threadlog.projections import memory
 from threadlog.projections.analytics import export
 from threadlog.projections.analytics.advancing import Session
 from threadlog.projections.analytics.builds import DATABASE_FAULTS, summary
@@ -95,6 +96,9 @@ class Queries:
         return self._in_session(select)
 
     def _in_session(self, work: Callable[[Session], T]) -> T:
+        return memory.with_enough(lambda: self._until_undisturbed(work))
+
+    def _until_undisturbed(self, work: Callable[[Session], T]) -> T:
         """Start again if the file is replaced or records are erased meanwhile. Rebuild if it fails twice."""
         projector, faults = self._projector, 0
 

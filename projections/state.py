@@ -61,6 +61,12 @@ class Run(NamedTuple):
     def is_active(self) -> bool:
         return self.status in ACTIVE
 
+    @property
+    def text_size(self) -> int:
+        """The characters in the fields that can be long."""
+        texts = (self.error, self.first_human_message, self.last_ai_message, self.token_usage_by_model)
+        return len(self.metadata) + len(self.kwargs) + sum([len(text) for text in texts if text])
+
 
 class Receipt(NamedTuple):
     run_id: str

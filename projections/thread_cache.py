@@ -17,7 +17,7 @@ _BYTES_PER_ROW = 400
 
 def _weight(thread: Thread) -> int:
     """In index rows, which take about 400 bytes each."""
-    run_bytes = sum(len(run.kwargs) + len(run.last_ai_message or "") for run in thread.runs.values())
+    run_bytes = sum(run.text_size for run in thread.runs.values())
     return (
         _ROWS_PER_THREAD
         + len(thread.journal.entries)

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from threadlog.handle.past import Past, Recollection
 from threadlog.log.origin import origin_of
 from threadlog.log.slots import make_private_folder
+from threadlog.projections import memory
 from threadlog.projections.audit.differences import differences
 from threadlog.projections.audit.moments import When, in_words, moment_of
 from threadlog.projections.audit.past_log import PastLog
@@ -129,7 +130,7 @@ class Audit(Recollection):
             further = [] if outputs is None else [partial(check_files, _existing_folder(outputs))]
             return verify(engine.reads, engine.queries, self._scratch(), parsed, further, progress).as_json()
 
-        return await engine.reads.call(check)
+        return await engine.reads.call(lambda: memory.with_enough(check))
 
     def forget_erased_pasts(self) -> None:
         """For erasure: have every open view of the past drop its copies of erased threads. It blocks."""
