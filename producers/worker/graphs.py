@@ -14,9 +14,9 @@ from threadlog.producers.checkpoints.decoding import state_of
 from threadlog.producers.checkpoints.history import delta_channels
 from threadlog.producers.checkpoints.saver import Checkpointer
 from threadlog.producers.rules.checkpoints import locate
-from threadlog.schemas.errors import CheckpointModeMismatch, InvalidInput
-from threadlog.schemas.redaction import is_credential_name
-from threadlog.schemas.values import dump_json
+from threadlog.schemas.errors import CheckpointModeMismatch, InvalidInput, LimitExceeded
+from threadlog.schemas.redaction import is_credential, is_credential_pair, redacted_text
+from threadlog.schemas.values import MAX_JSON_DEPTH, dump_json
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -44,19 +44,32 @@ def thread_config(thread_id: str) -> RunnableConfig:
 
 def lasting_config(config: Mapping[str, Any] | None) -> str:
     """The part of a config that the log keeps: plain data, without credentials."""
-    return dump_json(
-        _lasting({name: value for name, value in (config or {}).items() if name in _LASTING_CONFIG})
-    )
+    kept = {name: value for name, value in (config or {}).items() if name in _LASTING_CONFIG}
+    return dump_json(_lasting(kept, 0))
 
 
-def _lasting(value: Any) -> Any:
+def _lasting(value: Any, depth: int) -> Any:
+    if depth > MAX_JSON_DEPTH:
+        raise LimitExceeded(f"the config contains itself or nests deeper than {MAX_JSON_DEPTH} levels")
     if isinstance(value, dict):
-        return {k: _lasting(v) for k, v in value.items() if _is_data(v) and not is_credential_name(str(k))}
-    return [_lasting(item) for item in value if _is_data(item)] if isinstance(value, list | tuple) else value
+        return {
+            name: _lasting(item, depth + 1)
+            for name, item in value.items()
+            if _may_last(item) and not is_credential(str(name), item)
+        }
+    if isinstance(value, list | tuple):
+        return [
+            _lasting(item, depth + 1) for item in value if _may_last(item) and not is_credential_pair(item)
+        ]
+    return redacted_text(value) if isinstance(value, str) else value
 
 
-def _is_data(value: object) -> bool:
-    return value is None or isinstance(value, str | int | float | dict | list | tuple)
+def _may_last(value: object) -> bool:
+    """A redacted key or URL would be of no use, and would hide the one in the next worker's own config."""
+    if isinstance(value, str):
+        without = redacted_text(value)
+        return without == value or " " in without
+    return value is None or isinstance(value, int | float | dict | list | tuple)
 
 
 async def require_same_mode(checkpointer: Checkpointer, graph: Graph, thread_id: str) -> None:
