@@ -21,6 +21,7 @@ from tests.audit.support import (
 from tests.support import admit, from_now, put, put_receipt, succeed
 from threadlog.log.gate import Gate
 from threadlog.log.interface import Outgoing
+from threadlog.projections.audit import comparison
 from threadlog.projections.bodies import BODIES
 from threadlog.schemas.journal import DeliveryRecorded
 from threadlog.schemas.runs import OutputFile, RunAdmitted, RunStatusChanged, RunTakenOver
@@ -272,3 +273,16 @@ async def test_a_file_that_cannot_be_judged_is_a_note(embedded, tmp_path):
     report = await embedded.verify(outputs=tmp_path)
 
     assert (found(report), set(found(report, "notes"))) == ([], expected)
+
+
+async def test_the_purge_of_an_earlier_erasure_does_not_break_a_verification(embedded, monkeypatch):
+    def purged_meanwhile(builds):
+        embedded.engine.purger.purge()
+        return digests_query(builds)
+
+    digests_query = comparison._digests_query
+    monkeypatch.setattr(comparison, "_digests_query", purged_meanwhile)
+    await put(embedded)
+    await record_erasure(embedded)
+
+    assert found(await embedded.verify()) == []

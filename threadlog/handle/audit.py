@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +22,8 @@ from threadlog.projections.audit.story import find_subject
 from threadlog.projections.progress import Progress
 from threadlog.projections.waiting import blocking
 from threadlog.schemas.base import check_thread_id
-from threadlog.schemas.errors import InvalidInput, LimitExceeded, LogClosed
+from threadlog.schemas.codec import NotAnEvent
+from threadlog.schemas.errors import InvalidInput, LimitExceeded, LogClosed, ThreadlogError
 from threadlog.schemas.values import from_micros
 
 MAX_OPEN_PASTS = 64
@@ -126,6 +128,10 @@ class Audit(Recollection):
             from threadlog.projections.audit.seals import parse_seal
             from threadlog.projections.audit.verification import verify
 
+            # A purge replaces the file that is being compared, so one that is due goes first.
+            with suppress(ThreadlogError, NotAnEvent):  # The checks will meet the same fault, and report it.
+                blocking(engine.reads.stored(lambda: None))
+                engine.purger.purge()
             parsed = None if seal is None else parse_seal(seal)
             further = [] if outputs is None else [partial(check_files, _existing_folder(outputs))]
             return verify(engine.reads, engine.queries, self._scratch(), parsed, further, progress).as_json()
