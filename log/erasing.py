@@ -8,6 +8,11 @@ from threadlog.schemas.codec import stamp_of
 Read = Callable[[int, int, int], list[tuple[int, bytes]]]
 
 
+def thread_of(record: bytes) -> str | None:
+    stamp = stamp_of(record)
+    return stamp.thread_id if stamp else None
+
+
 def is_erased(erased_at: Mapping[str, int], seq: int, record: bytes) -> bool:
     stamp = stamp_of(record)
     return stamp is not None and stamp.role != "erasure" and seq < erased_at.get(stamp.thread_id, 0)

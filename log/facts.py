@@ -28,6 +28,12 @@ def register_schemas(log: Log) -> None:
         log.describe(missing)
 
 
+def writer_schemas(log: Log) -> dict[str, str]:
+    """The text of each schema that the log keeps, by the fingerprint that records name it by."""
+    entries = log.catalog().items()
+    return {name.removeprefix(SCHEMA_ENTRY): text for name, text in entries if name.startswith(SCHEMA_ENTRY)}
+
+
 class FactReader:
     def __init__(self, log: Log) -> None:
         self._log = log
@@ -37,11 +43,7 @@ class FactReader:
 
     def _writer_schemas(self, wanted: str) -> Mapping[str, str]:
         if wanted not in self._schemas:
-            self._schemas = {
-                name.removeprefix(SCHEMA_ENTRY): text
-                for name, text in self._log.catalog().items()
-                if name.startswith(SCHEMA_ENTRY)
-            }
+            self._schemas = writer_schemas(self._log)
         return self._schemas
 
     def facts(self, partition: int, seqs: Sequence[int], *, quick: bool = False) -> list[Fact]:

@@ -55,7 +55,7 @@ async def admit(
 async def _refuse_id_in_use(engine: Engine, thread_id: str, run_id: str) -> None:
     """By what this process has read. Run ids are random, so the other partitions are not waited for."""
     if engine.reads.may_know_run(run_id):
-        holder = await engine.reads.find_thread_of(run_id)
+        holder = await engine.reads.thread_of_run_in(engine.reads.followed, run_id)
         if holder not in (None, thread_id):
             raise RunExists(f"run {run_id} already exists on another thread")
 

@@ -1,6 +1,6 @@
 """What the stores of one handle share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from threadlog.projections.reads import Index, Reads
 from threadlog.projections.state import Thread
 from threadlog.projections.thread_cache import DEFAULT_CACHE_ROWS
 from threadlog.schemas.base import Event, Fact
-from threadlog.schemas.errors import ThreadlogError
+from threadlog.schemas.errors import InvalidInput, ThreadlogError
 
 T = TypeVar("T")
 
@@ -29,13 +29,18 @@ class Engine:
         *,
         require_receipt: bool = True,
         cache_rows: int = DEFAULT_CACHE_ROWS,
+        follow: Collection[int] | None = None,
         clock: Callable[[], int] = wall_clock,
     ) -> None:
+        count = log.identity.partitions
+        if follow is not None and not (follow and set(follow) <= set(range(count))):
+            log.close()
+            raise InvalidInput(f"follow must name some of this log's partitions, 0 to {count - 1}")
         self.log = log
         self.require_receipt = require_receipt
         self.clock = clock
         self.projector = Projector(log, cache_rows=cache_rows)
-        self.reads = Reads(self.projector)
+        self.reads = Reads(self.projector, follow)
         self.queries = Queries(self.reads)
         self.committer = Committer(self.projector, clock)
         self.ownership = Ownership()

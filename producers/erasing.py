@@ -67,7 +67,10 @@ def _erasable(engine: Engine, clauses: str, parameters: Sequence[object]) -> lis
     rows = blocking(
         engine.reads.stored(lambda: engine.projector.database.query(_THREADS + clauses, parameters))
     )
-    return [Erasure(*row[:4], iso_time(row[4]), sorted(row[5] or ())) for row in rows]
+    return [
+        Erasure(thread_id, events, size, last_seq, iso_time(last_at), sorted(run_ids or ()))
+        for thread_id, events, size, last_seq, last_at, run_ids in rows
+    ]
 
 
 def erase(

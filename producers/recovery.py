@@ -61,7 +61,7 @@ async def find_orphans(engine: Engine, grace_seconds: float, max_attempts: int) 
             recovery.EXPLANATIONS[action],
         )
 
-    active, now = await engine.reads.active_runs(), engine.clock()
+    active, now = await engine.reads.active_runs(engine.reads.followed), engine.clock()
     described = [
         await engine.reads.thread(thread_id, partial(describe, run.run_id), "checkpoints")
         for thread_id, run in active

@@ -106,7 +106,8 @@ class RunQueries:
 
     async def _active(self, before: Moment | None) -> list[tuple[str, Run]]:
         cutoff = self._engine.clock() if before is None else to_micros(parse_time(before))
-        return [found for found in await self._reads.active_runs() if found[1].created_at <= cutoff]
+        active = await self._reads.active_runs(self._reads.partitions)
+        return [found for found in active if found[1].created_at <= cutoff]
 
 
 def _age(run: Run) -> tuple[int, str]:

@@ -14,7 +14,10 @@ CREATE VIEW events AS
 SELECT
     thread_id, run_id, user_id, event_type, category,
     IF(starts_with(content, '"'), content ->> '$', content) AS content,
-    metadata::JSON AS metadata, metadata::JSON AS event_metadata, seq, created_at
+    metadata::JSON AS metadata,
+    json_merge_patch(metadata, IF(starts_with(entries.content, '"'), '{}', '{"content_is_json": true}'))
+        AS event_metadata,
+    seq, created_at
 FROM entries;
 """
 

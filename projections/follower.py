@@ -22,13 +22,19 @@ class Follower:
     def _follow(self) -> None:
         while not self._stopping.wait(FOLLOW_INTERVAL_SECONDS):
             try:
-                blocking(self._reads.current(self._reads.partitions, lambda: None))
+                blocking(self._reads.current(self._partitions(), lambda: None))
                 self._after_each()
             except ThreadlogError as error:
                 logger.debug("cannot follow the log: %s", error)  # The next caller meets the same error.
             except Exception:
                 if not self._stopping.is_set():
                     logger.exception("following the log failed")
+
+    def _partitions(self) -> list[int]:
+        """Also any other that this handle holds a copy of, or it would not learn of an erasure there."""
+        projector = self._reads.projector
+        positions = projector.locked(lambda: list(projector.positions))
+        return [number for number, seq in enumerate(positions) if seq or number in self._reads.followed]
 
     def stop(self) -> None:
         self._stopping.set()

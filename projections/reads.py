@@ -1,6 +1,6 @@
 """Reads that see every write acknowledged before they began, in any process."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, TypeVar
 
@@ -33,10 +33,12 @@ def thread_with(projector: Projector, thread_id: str, index: Index) -> Thread:
 class Reads:
     """A read that memory can answer runs in the caller; any other runs off the event loop."""
 
-    def __init__(self, projector: Projector) -> None:
+    def __init__(self, projector: Projector, follow: Iterable[int] | None = None) -> None:
         self.projector = projector
         self.log = projector.log
         self.partitions = range(self.log.identity.partitions)
+        self.followed = self.partitions if follow is None else sorted(set(follow))
+        """Those whose runs this handle looks after. Any other is read only when a call needs it."""
         # Its own threads, so that tools which fill the loop's default executor cannot hold up a heartbeat.
         self._executor = ThreadPoolExecutor(_READER_THREADS, "threadlog-read")
         self._is_closed = False
@@ -82,14 +84,14 @@ class Reads:
 
         return await self.call(synced)
 
-    async def stored(self, work: Callable[[], T]) -> T:
-        """The same over the whole log, once DuckDB holds all of it."""
+    async def stored(self, work: Callable[[], T], partitions: Sequence[int] | None = None) -> T:
+        """The same, by default over the whole log, once DuckDB holds all of it."""
 
         def flushed() -> T:
             self.projector.flush()
             return work()
 
-        return await self.current(self.partitions, flushed)
+        return await self.current(self.partitions if partitions is None else partitions, flushed)
 
     def known_thread_of(self, run_id: str) -> str | None:
         """The run's thread as far as memory knows, which may be out of date."""
@@ -109,7 +111,14 @@ class Reads:
     async def find_thread_of(self, run_id: str) -> str | None:
         if not isinstance(run_id, str):
             raise InvalidInput(f"run_id must be text, not {type(run_id).__name__}")
-        thread = await self.current(self.partitions, lambda: self.projector.cache.find_run(run_id))
+        found = await self.thread_of_run_in(self.followed, run_id)
+        if found is None and len(self.followed) < len(self.partitions):
+            return await self.thread_of_run_in(self.partitions, run_id)
+        return found
+
+    async def thread_of_run_in(self, partitions: Sequence[int], run_id: str) -> str | None:
+        """Looks in those partitions up to their ends, and in the others as far as they have been read."""
+        thread = await self.current(partitions, lambda: self.projector.cache.find_run(run_id))
         return thread.thread_id if thread else None
 
     async def run(self, run_id: str) -> tuple[str, Run] | None:
@@ -122,10 +131,12 @@ class Reads:
 
         return await look_in(self.known_thread_of(run_id)) or await look_in(await self.find_thread_of(run_id))
 
-    async def active_runs(self) -> list[tuple[str, Run]]:
-        """Every thread's, oldest first."""
-        condition = "status IN ('pending', 'running') ORDER BY created_at, run_id"
-        return await self.stored(lambda: storage.select_runs(self.projector.database, condition, ()))
+    async def active_runs(self, partitions: Sequence[int]) -> list[tuple[str, Run]]:
+        """Oldest first."""
+        condition = "status IN ('pending', 'running') AND partition IN ? ORDER BY created_at, run_id"
+        return await self.stored(
+            lambda: storage.select_runs(self.projector.database, condition, [list(partitions)]), partitions
+        )
 
     async def facts(self, thread_id: str, seqs: Sequence[int]) -> list[Fact]:
         """The events at seqs that the thread's state gave."""

@@ -67,15 +67,11 @@ class StreamBridge:
             self._channel = self._channel or Channel(self._engine.log, self._retention, self._buffer_bytes)
             return self._channel
 
-    def _epoch_of(self, run_id: str) -> int:
-        fence = self._engine.ownership._by_run.get(run_id)
-        return fence.epoch if fence else 0
-
     async def publish(self, run_id: str, event: str, data: Any) -> None:
         """Queue a frame. One that cannot be stored raises nothing, and subscribers get a gap for it."""
         _check_name("run_id", run_id)
         _check_name("event", event)
-        outbox, epoch = self._open().outbox, self._epoch_of(run_id)
+        outbox, epoch = self._open().outbox, self._engine.ownership.epoch_of(run_id)
         try:
             line = encode_frame(event, data)
             if len(line) > MAX_FRAME_BYTES:
@@ -92,7 +88,7 @@ class StreamBridge:
     async def publish_end(self, run_id: str) -> None:
         """End the stream, and wait for its frames to be stored unless the store is stalled."""
         _check_name("run_id", run_id)
-        self._open().outbox.end(run_id, self._epoch_of(run_id))
+        self._open().outbox.end(run_id, self._engine.ownership.epoch_of(run_id))
         await self.flush()
 
     async def flush(self) -> bool:

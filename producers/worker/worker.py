@@ -245,7 +245,8 @@ class Worker:
 
     async def _take_over_orphans(self) -> list[asyncio.Future[RunResult]]:
         taken = []
-        for thread_id, run in await self._engine.reads.active_runs():
+        reads = self._engine.reads
+        for thread_id, run in await reads.active_runs(reads.followed):
             while len(self._recovering) >= MAX_RECOVERING:
                 await asyncio.wait(self._recovering, return_when=asyncio.FIRST_COMPLETED)
             if result := await self.crew.take_over(thread_id, run):

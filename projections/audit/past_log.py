@@ -11,9 +11,9 @@ from typing import NoReturn
 from threadlog.projections.audit.cuts import Erasures, cut_at, erasures_in
 from threadlog.projections.audit.fixed_log import FixedLog
 from threadlog.projections.audit.moments import Moment, in_words
-from threadlog.projections.audit.stamps import thread_and_time
 from threadlog.projections.reads import Reads
 from threadlog.projections.waiting import blocking
+from threadlog.schemas.codec import stamp_of
 from threadlog.schemas.errors import Refusal
 
 _RECORDS_PER_READ = 128
@@ -57,11 +57,11 @@ class PastLog(FixedLog):
         return sorted(self.source.get(partition, seqs).items()), seqs[-1] if seqs else through
 
     def _holds(self, seq: int, record: bytes) -> bool:
-        stamped = thread_and_time(record)
-        if stamped is None:
+        stamp = stamp_of(record)
+        if stamp is None:
             return self._cut.thread_id is None
-        erasures = self._erasures.get(stamped[0], [0])
-        return (seq > erasures[-1] or seq in erasures) and self._cut.holds(seq, *stamped)
+        erasures = self._erasures.get(stamp.thread_id, [0])
+        return (seq > erasures[-1] or seq in erasures) and self._cut.holds(seq, stamp.thread_id, stamp.at)
 
     def refuse_write(self) -> NoReturn:
         raise Refusal(f"this is the log as of {in_words(self._moment)}, and the past is read-only")

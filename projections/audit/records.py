@@ -2,11 +2,12 @@
 
 import json
 
+from threadlog.log.erasing import thread_of
+from threadlog.log.facts import writer_schemas
 from threadlog.log.interface import Log
 from threadlog.log.partitioning import partition_of
 from threadlog.projections.audit.fixed_log import SalvagedLog, batches
 from threadlog.projections.audit.report import Finding, Report
-from threadlog.projections.audit.stamps import thread_of, writer_schemas
 from threadlog.schemas.codec import fingerprint_of
 
 

@@ -13,14 +13,14 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
-from threadlog.log.facts import FactReader
+from threadlog.log.erasing import thread_of
+from threadlog.log.facts import FactReader, writer_schemas
 from threadlog.log.gate import Gate
 from threadlog.log.interface import Log
 from threadlog.log.partitioning import partition_of
 from threadlog.projections.audit import locating
 from threadlog.projections.audit.fixed_log import batches
 from threadlog.projections.audit.report import Finding, Report
-from threadlog.projections.audit.stamps import thread_of, writer_schemas
 from threadlog.projections.progress import Progress
 from threadlog.schemas.base import Count
 from threadlog.schemas.codec import MARKER, NotAnEvent

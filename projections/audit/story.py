@@ -68,6 +68,7 @@ async def find_subject(
         return str(rows[0][0]) if rows else None
 
     def find() -> tuple[str, str | None]:
+        thread: str | None
         if either is not None and thread_id is None and (run_id is not None or thread_with(either, None)):
             thread, run = either, run_id
         else:

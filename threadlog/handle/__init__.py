@@ -1,7 +1,7 @@
 """`threadlog.open`, and the handle that it returns."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ def open(
     serde: "SerializerProtocol | None" = None,
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
     cache_rows: int = DEFAULT_CACHE_ROWS,
+    follow: Collection[int] | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     kafka: Mapping[str, Any] | None = None,
 ) -> ThreadLog:
@@ -44,6 +45,7 @@ def open(
         serde: LangGraph's serializer for checkpoints, such as an `EncryptedSerializer`.
         timeout_seconds: The longest wait for the broker or for the embedded log's write lock.
         cache_rows: How much thread state to keep in memory. Any size gives the same answers.
+        follow: The partitions to keep up with, and whose orphans this handle's workers recover. Default: all.
         cache_dir: Where a Kafka log's mirror and projections go.
         kafka: Further kafka-python settings for TLS and SASL.
     """
@@ -55,4 +57,6 @@ def open(
         cache_dir=cache_dir,
         kafka=kafka,
     )
-    return ThreadLog(connect_log, serde=serde, require_receipt=require_receipt, cache_rows=cache_rows)
+    return ThreadLog(
+        connect_log, serde=serde, require_receipt=require_receipt, cache_rows=cache_rows, follow=follow
+    )

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -138,15 +138,16 @@ class Audit(Recollection):
 
         return await engine.reads.call(lambda: memory.with_enough(check))
 
-    def forget_erased_pasts(self) -> None:
-        """For erasure: have every open view of the past drop its copies of erased threads. It blocks."""
-        for past in list(self._pasts):
-            past.forget_erased()
-
     @cached_property
     def _pasts(self) -> set[Past]:
         pasts: set[Past] = set()
-        self.resources.callback(lambda: [past.close() for past in list(pasts)])
+
+        def tell_each(action: Callable[[Past], None]) -> None:
+            for past in list(pasts):
+                action(past)
+
+        self.engine.purger.forgetters.append(partial(tell_each, Past.forget_erased))
+        self.resources.callback(tell_each, Past.close)
         return pasts
 
     def _scratch(self) -> Path:

@@ -78,6 +78,10 @@ class Core:
         """The same calls without `await`, as in `log.sync.runs.get(run_id)`."""
         return _Blocking(self)
 
+    def partition_of(self, thread_id: str) -> int:
+        """For sending a thread's requests to a worker that follows its partition."""
+        return self.engine.reads.partition_of(thread_id)
+
     async def rebuild(self, progress: Progress | None = None) -> None:
         """Discard the projections and replay the log. `progress` gets the records done and their total."""
         await self.engine.reads.call(lambda: upkeep.rebuild(self.engine.projector, progress))

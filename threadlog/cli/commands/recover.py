@@ -22,7 +22,8 @@ def command(graphs: tuple[str, ...], dry_run: bool, as_json: bool, **options: An
         from threadlog.producers.recovery import find_orphans
         from threadlog.projections.waiting import blocking
 
-        orphans = blocking(find_orphans(open_log().engine, options["grace_seconds"], options["max_attempts"]))
+        engine = open_log(follow=options["follow"]).engine
+        orphans = blocking(find_orphans(engine, options["grace_seconds"], options["max_attempts"]))
         _explain([asdict(orphan) for orphan in orphans], as_json)
         return
     if not graphs:

@@ -1,0 +1,1 @@
+"""threadlog beside its peers, measured in one run. See docs/benchmarks.md."""

@@ -1,0 +1,1 @@
+"""Each suite is a module with `async def run(bench)`."""
