@@ -35,8 +35,17 @@ async def _sources(request: Request) -> Sources:
 Server = Annotated[Sources, Depends(_sources)]
 LastEventId = Annotated[str | None, Header(description="The last id received.")]
 
+
+async def _refuse_repeats(request: Request) -> None:
+    """Otherwise all but the last would be dropped in silence."""
+    for name in request.query_params:
+        if name != "event_type" and len(request.query_params.getlist(name)) > 1:
+            raise InvalidInput(f"{name}: give it only once")
+
+
 router = APIRouter(
     prefix="/api",
+    dependencies=[Depends(_refuse_repeats)],
     responses={
         "4XX": {"model": models.Problem, "description": "The request is wrong, or there is no such id."},
         503: {"model": models.Problem, "description": "The log cannot be read, or the server is busy."},
@@ -73,15 +82,26 @@ async def get_stats(server: Server, query: Annotated[models.StatsQuery, Query()]
         as_of = log.moment if isinstance(log, Past) else from_micros(log.engine.clock())
         if not isinstance(as_of, datetime):
             raise InvalidInput("at: statistics need a time, not a position")
+        if as_of.year < 1970:
+            raise InvalidInput("at: statistics begin in 1970")
         return json(await listings.stats(log, query, as_of))
 
 
 @router.get("/runs/{run_id}/stream", response_class=EventStream)
-async def follow_frames(server: Server, run_id: PathId, last_event_id: LastEventId = None) -> Response:
+async def follow_frames(
+    server: Server,
+    run_id: PathId,
+    query: Annotated[models.FramesQuery, Query()],
+    last_event_id: LastEventId = None,
+) -> Response:
     """A run's live frames, then `end`, or `gap` if some are missing. Reconnecting reruns nothing."""
-    if not await server.log.engine.reads.run(run_id) and not await server.log.stream.stream_exists(run_id):
+    log = server.log
+    # Frames need no run, but those of a deleted run are hidden with it.
+    if not await log.engine.reads.run(run_id) and (
+        not await log.stream.stream_exists(run_id) or await listings.was_deleted(log, run_id)
+    ):
         raise NotFound(f"there is no run {run_id}")
-    return EventStream(following.frames(server.log, run_id, last_event_id), server.streams)
+    return EventStream(following.frames(log, run_id, last_event_id or query.after_id), server.streams)
 
 
 async def _run(server: Server, run_id: PathId) -> Subject:

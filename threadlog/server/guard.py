@@ -46,7 +46,7 @@ class Guard:
         headers, path = Headers(scope=scope), scope["path"]
         if not self._access.accepts_host(headers.get("host", "")):
             return problem(400, "UnknownHost", "this server does not go by that name; see --allow-host")
-        if scope["method"] not in ("GET", "HEAD"):
+        if scope["method"] != "GET":
             return problem(405, "ReadOnly", "this server only reads", {"allow": "GET"})
         if headers.get("sec-fetch-site", "none") not in ("none", "same-origin") and path != "/":
             return problem(403, "CrossSite", "pages of other sites may not use this server")

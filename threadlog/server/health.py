@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from threadlog.log.embedded import EmbeddedLog
 from threadlog.producers.engine import Engine
+from threadlog.projections.waiting import off_loop
 from threadlog.schemas.errors import LogUnavailable, ThreadlogError
 from threadlog.server.models import Check, Health, State
 
@@ -35,8 +37,10 @@ class Doctor:
         self._log, self._reads, self._projector = engine.log, engine.reads, engine.projector
         self._file = engine.log.file.path if isinstance(engine.log, EmbeddedLog) else None
         self._inode = _inode_of(self._file)
-        self._log_probe = Probe(lambda: asyncio.to_thread(self._reach_log))
-        self._projection_probe = Probe(lambda: asyncio.to_thread(self._use_projection))
+        # Requests that wait for a stalled projection fill the shared threads, and the log would get the blame.
+        threads = ThreadPoolExecutor(2, "threadlog-health")
+        self._log_probe = Probe(lambda: off_loop(threads, self._reach_log))
+        self._projection_probe = Probe(lambda: off_loop(threads, self._use_projection))
 
     def _reach_log(self) -> None:
         # An open file still reads well after it has been deleted or replaced.

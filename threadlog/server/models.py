@@ -67,6 +67,10 @@ class StatsQuery(RunFilter):
     window: Window | None = Field(None, description="By default, the shortest that holds every run.")
 
 
+class FramesQuery(Parameters):
+    after_id: Text | None = Field(None, description="For a client that cannot set Last-Event-ID.")
+
+
 class SeqCursor(Parameters):
     after_seq: Seq = Field(0, description="Only what has a greater seq.")
 

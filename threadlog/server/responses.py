@@ -11,10 +11,6 @@ from threadlog.schemas.errors import InvalidInput, NotFound, ThreadlogError
 STATIC = Path(__file__).with_name("static")
 
 
-class Busy(ThreadlogError):
-    """The server is at one of its limits."""
-
-
 def json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(json_text(value), status, headers, "application/json")
 
