@@ -11,7 +11,7 @@ from threadlog.producers.rules import admission
 from threadlog.producers.rules.admission import Claim, ClaimLost
 from threadlog.projections.state import Thread
 from threadlog.projections.waiting import pause
-from threadlog.schemas.base import Event, Fact, check_thread_id
+from threadlog.schemas.base import Event, Fact, check_thread_id, size_of
 from threadlog.schemas.errors import RunExists, WriteContended
 from threadlog.schemas.runs import RunFields
 
@@ -28,14 +28,18 @@ async def admit(
     fields: RunFields,
     decide: Decide,
     answer: Callable[[Thread, Sequence[Fact]], T],
+    others: Sequence[Event] = (),
 ) -> T:
+    """`others` are any further events that `decide` holds."""
     check_thread_id(thread_id)
     await _refuse_id_in_use(engine, thread_id, fields.run_id)
     fences = engine.ownership.fences(thread_id, fields.run_id)
-    key = fields.idempotency_key
+    key, size = fields.idempotency_key, size_of([fields, *others])
 
     async def attempt(claim: Claim | None) -> T:
-        return await engine.change_runs(thread_id, lambda t, now: decide(t, claim, now), answer, fences)
+        return await engine.change_runs(
+            thread_id, lambda t, now: decide(t, claim, now), answer, fences, size=size
+        )
 
     if key is None:
         return await attempt(None)

@@ -54,6 +54,7 @@ class Engine:
         answer: Callable[[Thread, Sequence[Fact]], T],
         fences: Sequence[Fence] = (),
         index: Index = None,
+        size: int = 0,
     ) -> T:
         """Run a command that may win or end this handle's ownership of a run."""
 
@@ -61,7 +62,7 @@ class Engine:
             self.ownership.note(thread, facts)
             return answer(thread, facts)
 
-        return await self.committer.run(Command(thread_id, decide, noted, fences, index))
+        return await self.committer.run(Command(thread_id, decide, noted, fences, index, size=size))
 
     def close(self) -> None:
         self._follower.stop()

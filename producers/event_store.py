@@ -9,7 +9,7 @@ from threadlog.producers.engine import Engine
 from threadlog.producers.rules import journal
 from threadlog.producers.rules.rows import Row, event_row
 from threadlog.projections.state import Entry, Journal, Thread
-from threadlog.schemas.base import Event, Fact, check_thread_id
+from threadlog.schemas.base import Event, Fact, check_thread_id, size_of
 from threadlog.schemas.errors import InvalidInput
 from threadlog.schemas.journal import JournalDeleted, JournalEntry
 
@@ -71,7 +71,8 @@ class EventStore:
         def decide(thread: Thread, now: int) -> list[JournalEntry]:
             return [journal.with_owner(thread, entry) for entry in entries]
 
-        return await self._engine.committer.run(Command(thread_id, decide, _the_facts, fences))
+        command = Command(thread_id, decide, _the_facts, fences, size=size_of(entries))
+        return await self._engine.committer.run(command)
 
     async def put_if_absent(
         self,
@@ -101,7 +102,8 @@ class EventStore:
             return existing.seq, bool(facts)
 
         fences = self._engine.ownership.fences(check_thread_id(thread_id), run_id)
-        seq, created = await self._engine.committer.run(Command(thread_id, decide, answer, fences, "journal"))
+        command = Command(thread_id, decide, answer, fences, "journal", size=size_of([entry]))
+        seq, created = await self._engine.committer.run(command)
         return (await self._rows(thread_id, [seq]))[0], created
 
     async def list_messages(

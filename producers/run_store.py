@@ -23,8 +23,9 @@ from threadlog.schemas.runs import (
     RunStatusChanged,
     Status,
     UsageRecorded,
+    is_usage_by_model,
 )
-from threadlog.schemas.values import dump_and_load_json, dump_json, parse_time
+from threadlog.schemas.values import dump_and_load_json, dump_json, parse_time, within_limit
 
 Rule = Callable[[Thread, Run, int], Sequence[Event]]
 
@@ -288,8 +289,8 @@ def admission_event(
     if kwargs and "input" in kwargs:
         arguments["input"] = kwargs["input"]
     return RunAdmitted(
-        metadata=dump_json(redacted(metadata)) if metadata else "{}",
-        kwargs=dump_json(arguments),
+        metadata=within_limit("a run's metadata", dump_json(redacted(metadata))) if metadata else "{}",
+        kwargs=within_limit("a run's kwargs", dump_json(arguments)),
         model_name=_model_name(model_name),
         **fields,
     )
@@ -301,13 +302,10 @@ def usage_event(run_id: str, usage: Mapping[str, Any]) -> UsageRecorded:
     text = None
     if usage.get("token_usage_by_model") is not None:
         text, by_model = dump_and_load_json(usage["token_usage_by_model"])
-        if not isinstance(by_model, dict) or not all(map(_is_model_usage, by_model.values())):
+        within_limit("a run's token_usage_by_model", text)
+        if not is_usage_by_model(by_model):
             raise InvalidInput("token_usage_by_model must map each model to counts such as total_tokens")
     return UsageRecorded(**{**usage, "run_id": run_id, "token_usage_by_model": text})
-
-
-def _is_model_usage(counts: object) -> bool:
-    return isinstance(counts, dict) and isinstance(counts.get("total_tokens", 0), int)
 
 
 def _model_name(name: object) -> str | None:

@@ -14,6 +14,8 @@ import duckdb
 from threadlog.log.interface import Log
 from threadlog.projections import memory
 from threadlog.projections.tables import TABLES
+from threadlog.schemas.errors import InvalidInput
+from threadlog.schemas.values import clean_text
 
 PROJECTION_FILE = "projection.duckdb"
 _BORROWER_WAIT_SECONDS = 60
@@ -43,6 +45,15 @@ _DEFINITION = ";\n".join(
 def record_crc(log: Log, partition: int, seq: int) -> int | None:
     record = log.get(partition, [seq]).get(seq)
     return None if record is None else crc32(record)
+
+
+def _require_encodable(parameters: Sequence[object]) -> None:
+    """DuckDB's own refusal would be taken for a fault of the file, which is then rebuilt."""
+    for parameter in parameters:
+        if isinstance(parameter, list):
+            _require_encodable(parameter)
+        elif isinstance(parameter, str) and clean_text(parameter) != parameter:
+            raise InvalidInput(f"{parameter!r} holds half a surrogate pair")
 
 
 class Database:
@@ -130,6 +141,7 @@ class Database:
             time.sleep(0.01)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        _require_encodable(parameters)
         with closing(self.cursor()) as connection:
             return connection.execute(sql, parameters).fetchall()
 

@@ -3,20 +3,22 @@
 Replay validates with these same types, so a constraint may be loosened but never tightened.
 """
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from threadlog.schemas.errors import InvalidInput
-from threadlog.schemas.values import clean_text, from_micros, parse_time
+from threadlog.schemas.values import clean_text, from_micros, parse_time, short_text
 
 MAX_ID_CHARS = 1024
 INTERNAL_THREAD_PREFIX = "@threadlog/"
+_FIXED_BYTES = 256
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_CHARS, pattern=r"^[^\x00]*$")]
 Label = Annotated[str, StringConstraints(max_length=8 * MAX_ID_CHARS, pattern=r"^[^\x00]*$")]
-Text = Annotated[str, BeforeValidator(lambda text: clean_text(text) if isinstance(text, str) else text)]
+Text = Annotated[str, BeforeValidator(lambda text: short_text(text) if isinstance(text, str) else text)]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 JsonText = Annotated[str, "json"]
@@ -68,6 +70,19 @@ class Part(BaseModel):
     """A record nested in an event."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def size_of(records: Iterable[Event | Part]) -> int:
+    """About how many bytes the events hold, without encoding them."""
+    size = 0
+    for record in records:
+        size += _FIXED_BYTES
+        for value in record.__dict__.values():
+            if type(value) is str or type(value) is bytes:
+                size += len(value)
+            elif type(type(value)) is type(Part):  # Spares every other field pydantic's slow `isinstance`.
+                size += size_of([value])
+    return size
 
 
 class Fact(NamedTuple):

@@ -128,6 +128,13 @@ class UsageRecorded(RunEvent):
     last_ai_message: Text | None = None
 
 
+def is_usage_by_model(value: object) -> bool:
+    return isinstance(value, dict) and all(
+        isinstance(counts, dict) and isinstance(counts.get("total_tokens", 0), int)
+        for counts in value.values()
+    )
+
+
 class ModelNamed(RunEvent):
     """The model that a run uses became known."""
 

@@ -1,6 +1,7 @@
 """Turning callers' values into what the log stores: text, JSON and times."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -10,6 +11,10 @@ from pydantic_core import from_json, to_json
 from threadlog.schemas.errors import InvalidInput, LimitExceeded
 
 MAX_JSON_DEPTH = 200
+# DuckDB needs many times a value's size in memory to load it.
+MAX_JSON_BYTES = 64 * 2**20
+MAX_TEXT_CHARS = 2**20
+CUT_MARK = " [cut]"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -17,6 +22,13 @@ _MICROSECOND = timedelta(microseconds=1)
 def clean_text(text: str) -> str:
     """Replace each half of a surrogate pair that stands alone, which UTF-8 cannot hold, with U+FFFD."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def short_text(text: str) -> str:
+    """For errors and previews, whose length must not keep a run from ending."""
+    if len(text) > MAX_TEXT_CHARS:
+        text = text[: MAX_TEXT_CHARS - len(CUT_MARK)] + CUT_MARK
+    return clean_text(text)
 
 
 def dump_json(value: object) -> str:
@@ -37,6 +49,20 @@ def dump_and_load_json(value: object) -> tuple[str, Any]:
 
 
 load_json = from_json
+
+
+def within_limit(what: str, text: str) -> str:
+    if (size := len(text) if text.isascii() else len(text.encode())) > MAX_JSON_BYTES:
+        raise LimitExceeded(f"{what} takes {size} bytes as JSON, past the limit of {MAX_JSON_BYTES}")
+    return text
+
+
+def as_strict_json(value: object) -> Any:
+    """Plain data for any JSON writer. Inside a report, a value may nest deeper than `load_json` reads."""
+    try:
+        return json.loads(to_json(value, inf_nan_mode="strings", bytes_mode="base64"))
+    except ValueError as error:
+        raise LimitExceeded(f"the value cannot be shown as JSON: {error}") from None
 
 
 def _describe(value: Any) -> object:

@@ -8,12 +8,11 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import EXT_DELTA_SNAPSHOT
-from pydantic_core import to_json
 
 from threadlog.producers.checkpoints.saver import Checkpointer
 from threadlog.producers.engine import Engine
 from threadlog.schemas.errors import Refusal
-from threadlog.schemas.values import load_json
+from threadlog.schemas.values import as_strict_json, load_json
 
 _MAX_NESTED_OBJECTS = 32
 
@@ -85,5 +84,5 @@ async def plain_state(
             for task_id, channel, value in found.pending_writes or ()
         ],
     }
-    as_json: dict[str, Any] = load_json(to_json(state, inf_nan_mode="strings", bytes_mode="base64"))
+    as_json: dict[str, Any] = as_strict_json(state)
     return as_json

@@ -1,16 +1,22 @@
 """Values to bytes and back, with encryption applied after differencing rather than before."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import zstandard
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from pydantic import BaseModel
 
 from threadlog.producers.checkpoints.messages import MessageCache
 from threadlog.schemas.checkpoints import StateEvent
 from threadlog.schemas.errors import CheckpointUnreadable, InvalidInput
 from threadlog.schemas.runs import Serialized
+from threadlog.schemas.values import clean_text
+
+MAX_STATE_BYTES = 250 * 2**20
 
 _COMPRESSION_LEVEL = 1
 
@@ -33,13 +39,8 @@ class Serializer:
         self._messages = messages if type(self._serde) is JsonPlusSerializer else None
 
     def dumps(self, channel: str, value: Any) -> Raw:
-        try:
-            kind, data = (
-                self._messages.dumps(self._serde, value) if self._messages else self._serde.dumps_typed(value)
-            )
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InvalidInput(f"the value of channel {channel!r} cannot be serialized: {error}") from error
-        return Raw(channel, kind, bytes(data))
+        dump = partial(self._messages.dumps, self._serde) if self._messages else self._serde.dumps_typed
+        return Raw(channel, *_dumped(f"the value of channel {channel!r}", dump, value))
 
     def loads(self, raw: Raw) -> Any:
         try:
@@ -64,17 +65,16 @@ class Serializer:
         try:
             sealed = event.literals
             compressed = self._cipher.decrypt(event.cipher or "", sealed) if self._cipher else sealed
+            if compressed and zstandard.frame_content_size(compressed) > MAX_STATE_BYTES:
+                raise ValueError("it claims to be larger than any state")
             return zstandard.decompress(compressed) if compressed else b""
         except Exception as error:  # A cipher may raise anything.
             raise CheckpointUnreadable(f"{where} cannot be decrypted or decompressed: {error}") from error
 
     def pack(self, what: str, value: Any) -> Serialized:
         """A value that stands alone, such as a run's input."""
-        try:
-            kind, data = self._whole.dumps_typed(value)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise InvalidInput(f"{what} cannot be serialized: {error}") from error
-        return Serialized(type=kind, data=bytes(data))
+        kind, data = _dumped(what, self._whole.dumps_typed, value)
+        return Serialized(type=kind, data=data)
 
     def unpack(self, packed: Serialized) -> Any:
         if self._cipher and "+" not in packed.type:
@@ -85,3 +85,28 @@ class Serializer:
             return self._whole.loads_typed((packed.type, packed.data))
         except Exception as error:
             raise CheckpointUnreadable(f"a stored value cannot be read: {error}") from error
+
+
+def _dumped(what: str, dump: Callable[[Any], tuple[str, bytes]], value: Any) -> tuple[str, bytes]:
+    try:
+        try:
+            kind, data = dump(value)
+        except TypeError:
+            kind, data = dump(_with_encodable_keys(value))
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InvalidInput(f"{what} cannot be serialized: {error}") from error
+    return kind, bytes(data)
+
+
+def _with_encodable_keys(value: Any) -> Any:
+    """LangGraph's serializer replaces half a surrogate pair in a value, but refuses one in a key."""
+    if type(value) is dict:
+        return {
+            clean_text(key) if type(key) is str else key: _with_encodable_keys(item)
+            for key, item in value.items()
+        }
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_encodable_keys, value))
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=_with_encodable_keys(vars(value)))
+    return value

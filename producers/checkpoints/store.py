@@ -14,7 +14,7 @@ from threadlog.producers.checkpoints.encoding import (
 )
 from threadlog.producers.checkpoints.messages import MessageCache
 from threadlog.producers.checkpoints.pieces import THIS_EVENT
-from threadlog.producers.checkpoints.serializing import Raw, Serializer
+from threadlog.producers.checkpoints.serializing import MAX_STATE_BYTES, Raw, Serializer
 from threadlog.producers.command import Command
 from threadlog.producers.engine import Engine
 from threadlog.producers.ownership import acting_for
@@ -25,7 +25,6 @@ from threadlog.schemas.checkpoints import StateEvent
 from threadlog.schemas.errors import LimitExceeded
 
 T = TypeVar("T")
-MAX_STATE_BYTES = 250 * 2**20
 RECENT_BYTES = 96 * 2**20
 
 # A value can only refer to events that have a seq, so a large one is given its seq before the next.
@@ -82,7 +81,12 @@ class StateStore:
             )
 
         command = Command(
-            check_thread_id(thread_id), decide, learn, fences, joins_below_bytes=_SHARED_GROUP_BYTES
+            check_thread_id(thread_id),
+            decide,
+            learn,
+            fences,
+            joins_below_bytes=_SHARED_GROUP_BYTES,
+            size=size,
         )
         await self.engine.committer.run(command)
 

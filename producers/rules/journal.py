@@ -13,7 +13,7 @@ from threadlog.schemas.errors import InvalidInput
 from threadlog.schemas.journal import RECEIPT_EVENT_TYPE, DeliveryRecorded, JournalDeleted, JournalEntry
 from threadlog.schemas.redaction import redacted
 from threadlog.schemas.runs import OutputFile
-from threadlog.schemas.values import dump_and_load_json, dump_json
+from threadlog.schemas.values import dump_and_load_json, dump_json, within_limit
 
 _SEQ = itemgetter(0)
 
@@ -39,8 +39,8 @@ def journal_entry(
         "category": category,
         "user_id": user_id,
         "message_key": message_key(data) if category == "message" else None,
-        "content": text,
-        "metadata": metadata_text,
+        "content": within_limit("an event's content", text),
+        "metadata": within_limit("an event's metadata", metadata_text),
         "created_at": created_at or None,
     }
     return _receipt(fields, data) if event_type == RECEIPT_EVENT_TYPE else JournalEntry(**fields)

@@ -1,9 +1,11 @@
 """Leases. Time never decides who may write: a lapsed lease only permits a takeover."""
 
+import math
 from datetime import datetime
 
 from threadlog.projections.state import Run
 from threadlog.schemas.base import Event
+from threadlog.schemas.errors import InvalidInput
 from threadlog.schemas.runs import LeaseRenewed, RunStatusChanged, RunTakenOver
 from threadlog.schemas.values import from_micros
 
@@ -11,10 +13,14 @@ MICROS = 1_000_000
 DEFAULT_LEASE_SECONDS = 30.0
 DEFAULT_GRACE_SECONDS = 10.0
 DEFAULT_MAX_ATTEMPTS = 3
+# A century, which stands for infinity.
+_LONGEST_SECONDS = 100 * 365 * 86_400
 
 
 def later(now: int, seconds: float) -> datetime:
-    return from_micros(now + int(seconds * MICROS))
+    if math.isnan(seconds):
+        raise InvalidInput("a number of seconds cannot be NaN")
+    return from_micros(now + int(max(-_LONGEST_SECONDS, min(seconds, _LONGEST_SECONDS)) * MICROS))
 
 
 def has_lapsed(run: Run, now: int, grace_seconds: float) -> bool:

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic_core import to_json
-
 from threadlog.producers.rules.summaries import summary_of
 from threadlog.schemas import checkpoints, control, effects, journal, runs
 from threadlog.schemas.base import Event, Fact
-from threadlog.schemas.values import iso_time, load_json
+from threadlog.schemas.values import as_strict_json, iso_time, load_json
 
 SUMMARY_CHARS = 300
 REFUSED_KIND = "write.refused"
@@ -37,7 +35,7 @@ def history_item(
         "owner": owner,
         "summary": one_line(summary),
         "deleted": deleted,
-        "details": load_json(to_json(details, inf_nan_mode="strings")),
+        "details": as_strict_json(details),
     }
 
 

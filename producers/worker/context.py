@@ -19,7 +19,7 @@ from threadlog.producers.rules.journal import journal_entry
 from threadlog.producers.worker import outputs
 from threadlog.producers.worker.lease import Lease
 from threadlog.projections.state import Run
-from threadlog.schemas.base import Event
+from threadlog.schemas.base import Event, size_of
 from threadlog.schemas.errors import InvalidInput
 from threadlog.schemas.values import load_json
 
@@ -45,7 +45,9 @@ class RunScope:
 
     def record(self, events: Sequence[Event]) -> None:
         """Queue the events without waiting. They land before the run's next checkpoint, or it fails."""
-        command = Command(self.fence.thread_id, lambda thread, now: events, no_answer, (self.fence,))
+        command = Command(
+            self.fence.thread_id, lambda thread, now: events, no_answer, (self.fence,), size=size_of(events)
+        )
         self.engine.committer.enqueue(command, self.halt)
 
     def halt(self, error: BaseException) -> None:

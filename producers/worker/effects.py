@@ -18,7 +18,7 @@ from threadlog.producers.rules.fencing import require_executing
 from threadlog.producers.worker.context import RunScope, current_scope, current_step
 from threadlog.projections.state import Effect, Thread
 from threadlog.projections.waiting import blocking, is_blocking
-from threadlog.schemas.base import Event, Fact
+from threadlog.schemas.base import Event, Fact, size_of
 from threadlog.schemas.effects import EffectIntended, EffectOutcome, EffectSettled
 from threadlog.schemas.errors import (
     EffectFailed,
@@ -214,7 +214,9 @@ async def _intend(scope: RunScope, intent: EffectIntended) -> Effect | None:
         )
         return [] if known.state == "done" or rules.is_in_doubt(known) or is_unseen_failure else [intent]
 
-    return await _commit(scope, decide, lambda thread, facts: None if facts else thread.effects[intent.key])
+    return await _commit(
+        scope, intent, decide, lambda thread, facts: None if facts else thread.effects[intent.key]
+    )
 
 
 async def _replay(scope: RunScope, recorded: Effect) -> Any:
@@ -235,17 +237,18 @@ async def _replay(scope: RunScope, recorded: Effect) -> Any:
 
 async def _settle(scope: RunScope, intent: EffectIntended, outcome: EffectOutcome, **fields: Any) -> None:
     settled = EffectSettled(run_id=intent.run_id, key=intent.key, outcome=outcome, **fields)
-    await _commit(scope, lambda thread, now: [settled], no_answer)
+    await _commit(scope, settled, lambda thread, now: [settled], no_answer)
 
 
 async def _commit(
     scope: RunScope,
+    event: Event,
     decide: Callable[[Thread, int], list[Event]],
     answer: Callable[[Thread, Sequence[Fact]], T],
 ) -> T:
     try:
         return await scope.engine.committer.run(
-            Command(scope.fence.thread_id, decide, answer, (scope.fence,))
+            Command(scope.fence.thread_id, decide, answer, (scope.fence,), size=size_of([event]))
         )
     except ThreadlogError as error:
         scope.halt(error)  # Or a tool node would tell the model that the action itself had failed.

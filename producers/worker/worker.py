@@ -77,7 +77,7 @@ class Worker:
         stream_modes: Sequence[StreamMode] = ("updates", "custom"),
         worker_id: str | None = None,
     ) -> None:
-        if lease_seconds < MIN_LEASE_SECONDS or grace_seconds < 0 or max_attempts < 1:
+        if not (lease_seconds >= MIN_LEASE_SECONDS and grace_seconds >= 0 and max_attempts >= 1):
             raise InvalidInput(
                 f"lease_seconds must be at least {MIN_LEASE_SECONDS}, grace_seconds 0 and max_attempts 1"
             )
@@ -185,6 +185,7 @@ class Worker:
                     admitted,
                     decide,
                     lambda thread, facts: thread.runs[admitted.run_id],
+                    [plan],
                 )
                 self.crew.launch(thread_id, run, asked_at, live)
                 return
