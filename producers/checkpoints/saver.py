@@ -71,6 +71,8 @@ class Checkpointer(BaseCheckpointSaver[str]):
         parent_id = get_checkpoint_id(config) or None
         if parent_id and not self.store.knows(thread_id):
             await self._use_as_base(config)
+        if parent_id:
+            raws += await self._inherited(config, checkpoint, metadata, new_versions)
         fields = {
             "run_id": run_id,
             "checkpoint_ns": checkpoint_ns,
@@ -79,7 +81,33 @@ class Checkpointer(BaseCheckpointSaver[str]):
             "metadata": dump_json(described),
         }
         await self.store.save(thread_id, serializer, CheckpointSaved, fields, raws, fences)
+        self.store.note_channels((thread_id, checkpoint_ns, checkpoint["id"]), raws)
         return _config(thread_id, checkpoint_ns, checkpoint["id"])
+
+    async def _inherited(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> list[Raw]:
+        """A graph keeps the version of a channel that it does not know, and leaves the value to its saver."""
+        versions = checkpoint["channel_versions"]
+        deltas = metadata.get("counters_since_delta_snapshot") or ()
+        absent = set(versions).difference(checkpoint["channel_values"], new_versions, deltas)
+        noted = self.store.channels_of.get((*_place(config), get_checkpoint_id(config) or ""))
+        if not (absent if noted is None else absent & noted):
+            return []
+        thread_id, located = await self._locate(config)
+        if located is None:
+            return []
+        load = partial(self.store.channels, thread_id, seq=located.checkpoint.seq, as_base=False)
+        try:
+            skeleton, *raws = await self.store.read(thread_id, self.serializer, load)
+            before = self.serializer.loads(skeleton)["channel_versions"]
+        except CheckpointUnreadable:
+            return []
+        return [r for r in raws if r.channel in absent and before.get(r.channel) == versions[r.channel]]
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -142,6 +170,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
             return event.metadata, raws, history.pending_writes(decoder, write_seqs)
 
         metadata, raws, writes = await self.store.read(thread_id, serializer, gather)
+        self.store.note_channels((thread_id, saved.checkpoint_ns, saved.checkpoint_id), raws)
         checkpoint = serializer.loads(raws[0])
         checkpoint["channel_values"] = {raw.channel: serializer.loads(raw) for raw in raws[1:]}
         parent_id = saved.parent_checkpoint_id

@@ -26,6 +26,7 @@ from threadlog.schemas.errors import LimitExceeded
 
 T = TypeVar("T")
 RECENT_BYTES = 96 * 2**20
+_NOTED_CHANNELS = 50_000
 
 # A value can only refer to events that have a seq, so a large one is given its seq before the next.
 _SHARED_GROUP_BYTES = 4096
@@ -36,12 +37,18 @@ class StateStore:
         self.engine = engine
         self.messages = MessageCache()
         self._recent: WeightedCache[str, Recent] = WeightedCache(RECENT_BYTES)
+        self.channels_of: WeightedCache[tuple[str, str, str], set[str]] = WeightedCache(_NOTED_CHANNELS)
+        """By thread, namespace and id, the channels that have a value in a recent checkpoint."""
+
+    def note_channels(self, checkpoint: tuple[str, str, str], raws: Sequence[Raw]) -> None:
+        self.channels_of.put(checkpoint, {raw.channel for raw in raws}, len(raws))
 
     def knows(self, thread_id: str) -> bool:
         return self._recent.get(thread_id) is not None
 
     def forget(self) -> None:
         self._recent.clear()
+        self.channels_of.clear()
         self.messages.clear()
 
     async def save(

@@ -234,3 +234,31 @@ async def test_an_unserializable_value_is_refused_by_its_channel(log):
                 on(), empty_checkpoint() | {"channel_values": {"count": value}}, {}, {}
             )
     assert await log.checkpointer.aget_tuple(on()) is None
+
+
+@pytest.mark.parametrize("is_cold", [False, True])
+def test_a_channel_outlasts_a_graph_that_does_not_know_it(open_log, is_cold):
+    class WithNotes(Items):
+        notes: str
+
+    def build(schema, log):
+        builder = StateGraph(schema).add_node("step", lambda state: {"items": [schema.__name__]})
+        return builder.add_edge(START, "step").compile(checkpointer=log.checkpointer)
+
+    log = open_log()
+    build(WithNotes, log).invoke({"items": [], "notes": "kept"}, on())
+    build(Items, open_log() if is_cold else log).invoke({"items": []}, on())
+    build(Items, log).update_state(on(), {"items": ["edit"]})
+
+    values = build(WithNotes, open_log()).get_state(on()).values
+    assert values == {"items": ["WithNotes", "Items", "edit"], "notes": "kept"}
+
+
+def test_a_value_that_is_removed_with_a_new_version_is_not_inherited(open_log):
+    first = empty_checkpoint() | {"channel_values": {"a": 1, "b": 2}, "channel_versions": {"a": 1, "b": 1}}
+    parent = open_log().checkpointer.put(on(), first, {}, first["channel_versions"])
+
+    saver = open_log().checkpointer
+    saver.put(parent, empty_checkpoint() | {"channel_versions": {"a": 1, "b": 2}}, {}, {})
+
+    assert saver.get_tuple(on()).checkpoint["channel_values"] == {"a": 1}
