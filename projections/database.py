@@ -60,7 +60,8 @@ class Database:
     def __init__(self, log: Log) -> None:
         self._log = log
         self.path = log.slot.path / PROJECTION_FILE
-        origin = f"{log.identity.log_id} {_FOLD_VERSION} {_DEFINITION}"
+        # Each DuckDB stores a view's text in its own way, which `verify` would take for a changed view.
+        origin = f"{log.identity.log_id} {_FOLD_VERSION} {duckdb.__version__} {_DEFINITION}"
         self._signature = hashlib.sha256(origin.encode()).hexdigest()
         self._lock = threading.Lock()
         self._connection: duckdb.DuckDBPyConnection | None = None
