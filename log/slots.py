@@ -4,9 +4,14 @@ import fcntl
 import itertools
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from threadlog.log.forking import Birthplace, watch_forks
 from threadlog.schemas.errors import LogUnavailable
+
+# A child still has its parent's DuckDB in memory, and would be handed that on opening the same file.
+_inherited: set[Path] = set()
 
 
 def make_private_folder(path: Path) -> None:
@@ -18,6 +23,8 @@ class Slot:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        if path.resolve() in _inherited:
+            raise BlockingIOError
         lock_path = path.with_suffix(".lock")
         lock_path.touch(mode=0o600)
         self._lock = lock_path.open("rb")
@@ -27,6 +34,16 @@ class Slot:
         except OSError:
             self._lock.close()
             raise
+        self._birthplace = Birthplace()
+        watch_forks(self)
+
+    @contextmanager
+    def across_fork(self) -> Iterator[None]:
+        """A child drops its copy of the lock, which would keep the folder from reuse and from erasure."""
+        yield
+        if not self._birthplace.is_here and not self._lock.closed:
+            _inherited.add(self.path.resolve())
+            self._lock.close()
 
     @classmethod
     def take(cls, root: Path) -> "Slot":

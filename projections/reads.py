@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, TypeVar
 
 from threadlog.log.facts import WouldBlock
+from threadlog.log.forking import Birthplace
 from threadlog.log.partitioning import partition_of
 from threadlog.projections import storage
 from threadlog.projections.projector import Projector
@@ -42,8 +43,10 @@ class Reads:
         # Its own threads, so that tools which fill the loop's default executor cannot hold up a heartbeat.
         self._executor = ThreadPoolExecutor(_READER_THREADS, "threadlog-read")
         self._is_closed = False
+        self.birthplace = Birthplace()
 
     async def call(self, work: Callable[[], T]) -> T:
+        self.birthplace.require_here()
         if self._is_closed:
             raise LogClosed("the log is closed")
         return await off_loop(self._executor, work)

@@ -1,12 +1,12 @@
 """Frames in a SQLite file: those of the embedded log, or one process's copy of those on Kafka."""
 
 import sqlite3
-import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from threadlog.log.connection import SharedConnection
 from threadlog.log.frames.chunks import Chunk, Mark
 from threadlog.log.frames.store import Page, Retention
 from threadlog.schemas.errors import LogUnavailable
@@ -15,6 +15,7 @@ PAGE_CHUNKS = 1024
 PAGE_BYTES = 256 * 2**10
 TRIM_INTERVAL_SECONDS = 5.0
 
+_SETTINGS = f"PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = {8 * 2**20}"
 _TABLES = """
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
@@ -47,31 +48,29 @@ class FrameFile:
         self._name = str(path or "the local copy of the frames")
         self._retention = retention
         self._trim_at = 0.0
-        self._write_lock = threading.Lock()
-        self._read_lock = threading.Lock() if path else self._write_lock
-        with self._explained(), ExitStack() as connections:
 
-            def connect() -> sqlite3.Connection:
-                made = sqlite3.connect(path or "", timeout_seconds, check_same_thread=False)
-                return connections.enter_context(closing(made))
+        def connect() -> sqlite3.Connection:
+            connection = sqlite3.connect(path or "", timeout_seconds, check_same_thread=False)
+            connection.executescript(_SETTINGS)
+            return connection
 
+        self._writer = SharedConnection(connect, is_shared_file=path is not None)
+        self._reader = SharedConnection(connect) if path else self._writer
+        with self._explained(), ExitStack() as on_failure:
+            on_failure.callback(self.close)
             if path:
                 with suppress(FileExistsError):
                     path.touch(mode=0o600, exist_ok=False)
-            self._writer = connect()
-            self._prepare(timeout_seconds)
-            self._reader = connect() if path else self._writer
-            [(self._reported,)] = self._reader.execute("SELECT coalesce(max(position), 0) FROM chunks")
-            self._connections = connections.pop_all()
+            with self._writer as writer:
+                self._prepare(writer, timeout_seconds)
+                [(self._reported,)] = writer.execute("SELECT coalesce(max(position), 0) FROM chunks")
+            on_failure.pop_all()
 
-    def _prepare(self, timeout_seconds: float) -> None:
-        self._writer.executescript(f"""
-            PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = {8 * 2**20};
-        """)
+    def _prepare(self, writer: sqlite3.Connection, timeout_seconds: float) -> None:
         give_up_at = time.monotonic() + timeout_seconds
-        while not self._writer.execute("SELECT 1 FROM sqlite_master WHERE name = 'chunks_by_run'").fetchall():
+        while not writer.execute("SELECT 1 FROM sqlite_master WHERE name = 'chunks_by_run'").fetchall():
             try:
-                self._writer.executescript(_TABLES)
+                writer.executescript(_TABLES)
             except sqlite3.OperationalError as error:
                 # Switching to WAL does not wait for another process that is creating the same file.
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
@@ -79,12 +78,12 @@ class FrameFile:
                 time.sleep(0.01)
 
     def append(self, chunks: Sequence[Chunk]) -> None:
-        with self._write_lock, self._explained(), self._writer:
+        with self._explained(), self._writer as writer, writer:
             for chunk in chunks:
                 if chunk.marks & Mark.DROPS:
-                    self._writer.execute("DELETE FROM chunks WHERE run_id = ?", (chunk.run_id,))
+                    writer.execute("DELETE FROM chunks WHERE run_id = ?", (chunk.run_id,))
                 else:
-                    self._writer.execute("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", chunk)
+                    writer.execute("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", chunk)
         self._trim()
 
     def sync(self, run_ids: Collection[str]) -> None:
@@ -94,13 +93,13 @@ class FrameFile:
         if time.monotonic() < self._trim_at:
             return
         self._trim_at = time.monotonic() + min(TRIM_INTERVAL_SECONDS, self._retention.seconds / 4)
-        with self._write_lock, self._explained():
-            with self._writer:
-                self._writer.execute(_DROP_EXPIRED, (int((time.time() - self._retention.seconds) * 1e6),))
-                while self._writer.execute(_USED_BYTES).fetchall()[0][0] > self._retention.max_bytes:
-                    if not self._writer.execute(_DROP_OLDEST_EIGHTH).rowcount:
+        with self._explained(), self._writer as writer:
+            with writer:
+                writer.execute(_DROP_EXPIRED, (int((time.time() - self._retention.seconds) * 1e6),))
+                while writer.execute(_USED_BYTES).fetchall()[0][0] > self._retention.max_bytes:
+                    if not writer.execute(_DROP_OLDEST_EIGHTH).rowcount:
                         break
-            self._writer.executescript("PRAGMA incremental_vacuum")
+            writer.executescript("PRAGMA incremental_vacuum")
 
     def read(self, run_id: str, after: int) -> Page:
         # The chunk at `after` is selected too, in the same snapshot, to prove that it is still kept.
@@ -112,9 +111,9 @@ class FrameFile:
         chunks: list[Chunk] = []
         reached, size, is_adjoining = after, 0, after == 0
         with (
-            self._read_lock,
             self._explained(),
-            closing(self._reader.execute(query, {"run_id": run_id, "after": after})) as rows,
+            self._reader as reader,
+            closing(reader.execute(query, {"run_id": run_id, "after": after})) as rows,
         ):
             for reached, *fields in rows:
                 if reached == after:
@@ -127,36 +126,34 @@ class FrameFile:
         return Page(chunks, reached, True, is_adjoining)
 
     def holds(self, run_id: str) -> bool:
-        with self._read_lock, self._explained():
+        with self._explained(), self._reader as reader:
             query = "SELECT 1 FROM chunks WHERE run_id = ? LIMIT 1"
-            return bool(self._reader.execute(query, (run_id,)).fetchall())
+            return bool(reader.execute(query, (run_id,)).fetchall())
 
     def run_ids(self) -> list[str]:
-        with self._read_lock, self._explained():
-            return [run_id for (run_id,) in self._reader.execute("SELECT DISTINCT run_id FROM chunks")]
+        with self._explained(), self._reader as reader:
+            return [run_id for (run_id,) in reader.execute("SELECT DISTINCT run_id FROM chunks")]
 
     def runs_changed(self) -> list[str]:
         query = "SELECT run_id, max(position) FROM chunks NOT INDEXED WHERE position > ? GROUP BY run_id"
-        with self._read_lock, self._explained():
-            changed = dict(self._reader.execute(query, (self._reported,)))
+        with self._explained(), self._reader as reader:
+            changed = dict(reader.execute(query, (self._reported,)))
             self._reported = max(changed.values(), default=self._reported)
         return list(changed)
 
     def erase(self, run_ids: Collection[str]) -> None:
-        with self._write_lock, self._explained():
-            with self._writer:
-                self._writer.executemany("DELETE FROM chunks WHERE run_id = ?", zip(run_ids))
+        with self._explained(), self._writer as writer:
+            with writer:
+                writer.executemany("DELETE FROM chunks WHERE run_id = ?", zip(run_ids))
             # Rebuilt, because moving rows between pages can leave copies that no delete overwrites.
-            self._writer.executescript("VACUUM")
-            [(is_blocked, _, _)] = self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            writer.executescript("VACUUM")
+            [(is_blocked, _, _)] = writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         if is_blocked:
             raise LogUnavailable(f"another process keeps {self._name} busy, so erased frames remain in it")
 
     def close(self) -> None:
-        with ExitStack() as held:
-            for lock in dict.fromkeys([self._write_lock, self._read_lock]):
-                held.enter_context(lock)
-            self._connections.close()
+        self._reader.close()
+        self._writer.close()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

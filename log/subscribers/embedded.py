@@ -8,9 +8,11 @@ import itertools
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from threadlog.log.connection import SharedConnection
 from threadlog.log.embedded import EmbeddedLog
 from threadlog.log.slots import make_private_folder
 from threadlog.log.subscribers.interface import Bookmark, Bookmarks, Position, Share, in_use, picked
@@ -85,7 +87,8 @@ class EmbeddedSubscribers:
             make_private_folder(self._folder)
             with suppress(FileExistsError):
                 self._file.touch(mode=0o600, exist_ok=False)
-            with closing(sqlite3.connect(self._file, self._timeout_seconds)) as connection, connection:
+            connect = partial(sqlite3.connect, self._file, self._timeout_seconds, check_same_thread=False)
+            with closing(SharedConnection(connect)) as shared, shared as connection, connection:
                 connection.execute(_TABLE)
                 yield connection
 

@@ -11,6 +11,7 @@ class Streams(Core):
 
     @property
     def stream(self) -> StreamBridge:
+        self.engine.reads.birthplace.require_here()
         with self._lock:
             self._stream = self._stream or self.open_stream()
             return self._stream
