@@ -237,11 +237,13 @@ class Projector:
         for thread in changes.threads.values():
             self.cache.note_stored(thread)
         batch = storage.batch_of(changes, positions)
-        self._flushing = (
-            changes,
-            self._flusher.submit(storage.write, self.database, batch),
-            list(self.positions),
-        )
+        try:
+            written = self._flusher.submit(storage.write, self.database, batch)
+        except RuntimeError:  # Python is exiting, and takes no more background work.
+            storage.write(self.database, batch)
+            written = Future()
+            written.set_result(None)
+        self._flushing = (changes, written, list(self.positions))
         self._changes = Changes()
 
     def _finish_flush(self) -> None:
