@@ -116,6 +116,7 @@ class Fetcher:
         self._timeout_seconds = timeout_seconds
         self.outage: str | None = None
         """Why the last call failed, if it did."""
+        self.progressed_at = 0.0
         self._probe_at = 0.0
         self._is_closed = False
         with explained(address):
@@ -194,7 +195,7 @@ class Fetcher:
             consumer.resume(*reached)
             for place, start in reached.items():
                 consumer.seek(place, start)
-            progressed_at = time.monotonic()
+            self.progressed_at = time.monotonic()
             while reached:
                 polled = consumer.poll(timeout_ms=100)
                 for place in list(reached):
@@ -202,11 +203,11 @@ class Fetcher:
                     position = consumer.position(place, timeout_ms=0)
                     if position is not None and position > reached[place]:
                         yield place.partition, polled.get(place, []), position
-                        reached[place], progressed_at = position, time.monotonic()
+                        reached[place], self.progressed_at = position, time.monotonic()
                     if reached[place] >= spans[place.partition].stop:
                         del reached[place]
                         consumer.pause(place)
-                if time.monotonic() - progressed_at > self._timeout_seconds:
+                if time.monotonic() - self.progressed_at > self._timeout_seconds:
                     raise LogUnavailable(f"{self._address} sent nothing for {self._timeout_seconds:g} s")
 
     def _discard(self) -> None:

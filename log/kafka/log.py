@@ -1,6 +1,7 @@
 """A Kafka topic as the log, read through a local mirror in the embedded log's format."""
 
 import threading
+import time
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -43,6 +44,7 @@ class KafkaLog:
         self._topic, self._catalog_topic = address.name, f"{address.name}.catalog"
         self._catalog: dict[str, str] = {}
         self._catalog_end = 0
+        self._is_read_only = False
         self._fetch_lock = threading.Lock()
         with ExitStack() as resources, Topics.connect(address, timeout_seconds) as topics:
             self._sender = Sender(address, timeout_seconds)
@@ -78,6 +80,7 @@ class KafkaLog:
             raise LogMismatch(f"topic {self._topic} was deleted or recreated since this log began")
         require_safe(self._topic, records)
         require_safe(self._catalog_topic, catalog)
+        self._is_read_only = records.forbids("WRITE")
         # Partitions added later stay empty: threads are routed by the count that the catalog holds.
         return identity, records.topic_id
 
@@ -87,7 +90,24 @@ class KafkaLog:
             if offset > 0:
                 raise LogDamaged(f"{self.address} has lost partition {partition} up to offset {offset}")
 
+    def require_reachable(self) -> None:
+        """Costs nothing, unless the broker failed to answer last time. Then it spares a second long wait."""
+        if self._fetcher.outage:
+            with self._fetching():
+                self._fetcher.ends(self._topic, range(self.identity.partitions))
+
+    def _require_writable(self) -> None:
+        """A write that is refused before it is sent is known not to have landed."""
+        self.require_reachable()
+        if self._is_read_only:
+            with Topics.connect(self.kafka, self.timeout_seconds) as topics:
+                topic = topics.find(self._topic)
+            if topic is not None and topic.forbids("WRITE"):
+                raise LogUnavailable(f"the ACLs of {self.address} do not let this account write")
+            self._is_read_only = False
+
     def append(self, records: Sequence[Outgoing]) -> list[int]:
+        self._require_writable()
         before = self.ends()
         seqs = [offset + 1 for offset in self._sender.send(self._topic, records)]
         placed = [(record.partition, seq, record.value) for record, seq in zip(records, seqs, strict=True)]
@@ -164,7 +184,7 @@ class KafkaLog:
 
     def _true_ends(self, partitions: Collection[int]) -> dict[int, int]:
         before = self.mirror.ends()
-        ends = self._fetcher.ends(self._topic, partitions)
+        ends = self._fetcher.ends(self._topic, partitions, at_least=before)
         self._require_no_shorter(ends, before)
         return ends
 
@@ -210,6 +230,7 @@ class KafkaLog:
             return dict(self._catalog)
 
     def describe(self, entries: Mapping[str, str]) -> None:
+        self._require_writable()
         records = [(0, name.encode(), value.encode()) for name, value in entries.items()]
         try:
             self._sender.send(self._catalog_topic, records)
@@ -218,8 +239,10 @@ class KafkaLog:
 
     @contextmanager
     def _fetching(self) -> Iterator[None]:
-        if not self._fetch_lock.acquire(timeout=self.timeout_seconds):
-            raise LogUnavailable(f"{self.address} has not answered for {self.timeout_seconds:g} s")
+        """Wait for another thread's fetch for as long as records keep coming, as a first one may be long."""
+        while not self._fetch_lock.acquire(timeout=self.timeout_seconds):
+            if time.monotonic() - self._fetcher.progressed_at > self.timeout_seconds:
+                raise LogUnavailable(f"{self.address} has not answered for {self.timeout_seconds:g} s")
         try:
             yield
         finally:

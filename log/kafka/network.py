@@ -5,6 +5,7 @@ reports a wrong password as a timeout, and leaves a thread behind whenever it ca
 """
 
 import logging
+import random
 import ssl
 from functools import partial
 from typing import Any
@@ -91,8 +92,15 @@ class _Connections(KafkaConnectionManager):
             self._watched.add(connection)
             seconds = min(self._setup_ms, timeout_ms or self._setup_ms) / 1000
             self._selector.call_later(seconds, lambda: self._expire(connection))
+            connection.init_future.add_callback(lambda _: self._failed_nodes.discard(node_id))
             connection.init_future.add_errback(partial(self._note, connection))
         return connection
+
+    def least_loaded_node(self) -> Any:
+        """Not a broker that has just failed to answer, while there is another to try."""
+        node_id = super().least_loaded_node()  # type: ignore[no-untyped-call]
+        others = {broker.node_id for broker in self.cluster.brokers()} - self._failed_nodes
+        return random.choice(list(others)) if others and node_id in self._failed_nodes else node_id
 
     def _expire(self, connection: Any) -> None:
         self._watched.discard(connection)

@@ -6,9 +6,8 @@ So the compacted topic `name.positions` holds a copy, which serves wherever the 
 
 import json
 import threading
-import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from kafka import TopicPartition
@@ -16,7 +15,6 @@ from kafka.errors import (
     GroupIdNotFoundError,
     NoError,
     NonEmptyGroupError,
-    RetriableError,
     UnknownMemberIdError,
 )
 
@@ -101,6 +99,7 @@ class KafkaSubscribers:
         ]
         try:
             if records:
+                self.log.require_reachable()
                 self._sender.send(self._topic, records)
         except WriteOutcomeUnknown as error:
             raise LogUnavailable(str(error)) from error  # Copying twice does no harm.
@@ -110,7 +109,7 @@ class KafkaSubscribers:
             self._clients.close()
 
     def _read_copies(self) -> Mapping[tuple[str, int], Bookmark]:
-        with self._lock, explained(self.log.kafka):
+        with self._asking():
             if self._fetcher is None:
                 if self._topics.find(self._topic) is None:
                     return {}
@@ -129,16 +128,14 @@ class KafkaSubscribers:
             return dict(self._copies)
 
     def _ask(self, question: Callable[[Any], Any]) -> Any:
-        """The admin client does not wait for a group's coordinator, which a new cluster has yet to elect."""
-        give_up_at = time.monotonic() + self.log.timeout_seconds
+        with self._asking():
+            return self._topics.ask(question)
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
         with self._lock, explained(self.log.kafka):
-            while True:
-                try:
-                    return question(self._topics.admin)
-                except RetriableError:
-                    if time.monotonic() > give_up_at:
-                        raise
-                    time.sleep(0.1)
+            self.log.require_reachable()
+            yield
 
 
 def _parse(text: str) -> Bookmark:

@@ -72,6 +72,7 @@ class GroupMember(ConsumerRebalanceListener):
         self._assigned = {p.partition for p in assigned if p.partition < self._log.identity.partitions}
 
     def rebalance(self) -> Share:
+        self._log.require_reachable()  # Polling would go on for ever without a word.
         self._poll(_POLL_MS)
         # A join that completes between two polls is begun again, so leave few gaps.
         give_up_at = time.monotonic() + _JOINING_SECONDS
@@ -91,6 +92,7 @@ class GroupMember(ConsumerRebalanceListener):
     def save(self, bookmarks: Bookmarks) -> None:
         if self._assigned is not self._reported:
             return
+        self._log.require_reachable()
         with explained(self._log.kafka):
             try:
                 offsets = as_offsets(self._log.kafka.name, bookmarks)

@@ -4,12 +4,14 @@ import atexit
 import inspect
 import os
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from threadlog.log.forking import never_free, watch_forks
 from threadlog.log.interface import Log
+from threadlog.log.kafka.leaving import leave_in_time
 from threadlog.producers.engine import Engine
 from threadlog.producers.event_store import EventStore
 from threadlog.producers.recovery import Effects
@@ -38,6 +40,18 @@ class Core:
         self.resources = ExitStack()
         """Closed before the engine is."""
         self._is_closed = False
+        watch_forks(self)
+
+    @contextmanager
+    def across_fork(self) -> Iterator[None]:
+        """A handle that had not connected yet serves a child too. One that had is left to the parent."""
+        process_id = os.getpid()
+        yield
+        if os.getpid() != process_id:
+            self._lock = threading.RLock()
+            if self._engine is not None:
+                self._is_closed = True
+                never_free(self)
 
     @property
     def engine(self) -> Engine:
@@ -47,8 +61,8 @@ class Core:
                 if self._is_closed:
                     raise LogClosed("the log is closed")
                 self._engine = Engine(self._connect_log(), **self._settings)
-                self._process_id = os.getpid()
                 atexit.register(self.close)
+            self._engine.reads.birthplace.require_here()
             return self._engine
 
     @cached_property
@@ -93,10 +107,13 @@ class Core:
         """Finish queued writes and let go of the log. Raises if some could not be confirmed."""
         with self._lock:
             was_closed, self._is_closed = self._is_closed, True
-        if not was_closed and self._engine is not None and self._process_id == os.getpid():
+        if not was_closed and self._engine is not None:
             atexit.unregister(self.close)
             try:
-                self.resources.close()
+                if self._engine.log.is_local:
+                    self.resources.close()
+                else:
+                    leave_in_time(self._engine.log.address, self.resources.close)
             finally:
                 self._engine.close()
 
