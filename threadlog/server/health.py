@@ -37,7 +37,7 @@ class Doctor:
         self._log, self._reads, self._projector = engine.log, engine.reads, engine.projector
         self._file = engine.log.file.path if isinstance(engine.log, EmbeddedLog) else None
         self._inode = _inode_of(self._file)
-        # Requests that wait for a stalled projection fill the shared threads, and the log would get the blame.
+        # Requests that wait for a stalled projection fill the shared threads, and the log would be blamed.
         threads = ThreadPoolExecutor(2, "threadlog-health")
         self._log_probe = Probe(lambda: off_loop(threads, self._reach_log))
         self._projection_probe = Probe(lambda: off_loop(threads, self._use_projection))

@@ -41,12 +41,19 @@ async function* messagesOf(response) {
   }
 }
 
+const visibilityChange = () => new Promise((done) => document.addEventListener("visibilitychange", done, { once: true }));
+
 // Messages until `end`. After a break it gives `unavailable`, then resumes from the last id.
+// A hidden tab lets go of its streams, as a browser shares six connections to a server among all its tabs.
 export async function* follow(url, signal) {
   let lastId = null;
   while (!signal.aborted) {
+    while (document.hidden) await visibilityChange();
+    const attempt = new AbortController();
+    document.addEventListener("visibilitychange", () => attempt.abort(), { signal: attempt.signal });
     try {
-      const response = await request(url, signal, lastId ? { "Last-Event-ID": lastId } : {});
+      const headers = lastId ? { "Last-Event-ID": lastId } : {};
+      const response = await request(url, AbortSignal.any([signal, attempt.signal]), headers);
       for await (const message of messagesOf(response)) {
         yield message;
         if (message.id) lastId = message.id;
@@ -55,6 +62,9 @@ export async function* follow(url, signal) {
       }
     } catch (error) {
       if (signal.aborted || error.status < 500) throw error;
+      if (attempt.signal.aborted) continue;
+    } finally {
+      attempt.abort();
     }
     yield { event: "unavailable" };
     await sleep(RETRY_MS);

@@ -28,7 +28,7 @@ export function charts(stats) {
 
 const totalOf = (stack) => sum(stack.map((series) => series.total));
 
-function chart(title, figure, unit, stack, { buckets, bucket_seconds }) {
+function chart(title, figure, unit, stack, { buckets, bucket_seconds, window }) {
   const shown = stack.filter((series) => series.total);
   const peak = Math.max(...buckets.map((_, index) => sum(shown.map((series) => series.values[index]))));
   const tick = ({ start }) => dateTime(start).slice(...(bucket_seconds > 3600 ? [5, 10] : [11, 16]));
@@ -37,7 +37,7 @@ function chart(title, figure, unit, stack, { buckets, bucket_seconds }) {
     title,
     {},
     html("p", { class: "figure" }, html("strong", {}, figure), ` ${unit}`),
-    html("div", { class: "axis" }, html("span"), peak ? `peak ${compact(peak)}` : "nothing in this window"),
+    html("div", { class: "axis" }, html("span", {}, `over ${window}`), peak ? `peak ${compact(peak)}` : "nothing"),
     svg("svg", { class: "bars", viewBox: `0 0 ${buckets.length} 1`, preserveAspectRatio: "none" }, bars),
     html("div", { class: "axis" }, [0, buckets.length >> 1, -1].map((at) => html("span", {}, tick(buckets.at(at))))),
     html(

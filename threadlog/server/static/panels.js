@@ -10,6 +10,7 @@ export function statePanel(run, title) {
   const facts = {
     Status: badge(run.status),
     Owner: run.owner_worker_id,
+    "Lease until": !run.finished_at && run.lease_expires_at && dateTime(run.lease_expires_at),
     Takeovers: run.takeovers && count(run.takeovers),
     Graph: run.assistant_id,
     User: run.user_id,

@@ -4,13 +4,25 @@ import { coalesced, follow, get, runPath, sleep, withQuery } from "./api.js";
 import { alertOf, badge, fill, html } from "./dom.js";
 import { count, dateTime, shortId } from "./format.js";
 import { livePanel, receiptPanel, statePanel } from "./panels.js";
-import { laneNames, lanes, stepRow } from "./steps.js";
+import { laneNames, lanes } from "./steps.js";
+import { Timeline } from "./timeline.js";
 
-const MAX_STEPS = 5000;
+const MAX_STEPS = 50_000;
 const REDRAW_MS = 60;
 
+const isUnfinished = (run) => ["pending", "running"].includes(run.status);
+
+function ifGone(error) {
+  if (error.status === 404) throw error;
+}
+
 export async function showRun(main, runId, parameters, signal) {
-  const run = await get(runPath(runId), {}, signal);
+  // A run that has since been deleted can still be opened from a moment at which it stood.
+  const run = await get(runPath(runId), {}, signal).catch(async (error) => {
+    if (error.status !== 404 || !parameters.at) throw error;
+    parameters.deleted = "true";
+    return get(runPath(runId), { at: parameters.at }, signal);
+  });
   document.title = `${shortId(runId)} · threadlog`;
   const view = new RunView(run, parameters, signal);
   fill(main, view.elements);
@@ -44,10 +56,15 @@ class RunView {
     this.back = button("←", () => this.pin(this.current - 1), "Step back");
     this.forward = button("→", () => this.pin(this.current + 1), "Step forward");
     this.latest = button("Latest", () => this.pin(Infinity));
-    [this.laneBox, this.panels, this.liveBadge] = [html("div"), html("div", { class: "stack" }), html("span")];
-    this.caption = html("p", { class: "caption", role: "status" });
-    this.list = html("ol", { class: "timeline" });
-    const isActive = ["pending", "running"].includes(run.status);
+    const onclick = ({ clientX }) => {
+      const { left, width } = this.laneBox.firstChild.getBoundingClientRect();
+      this.pin(Math.round(((clientX - left) / width) * (this.items.length - 1)));
+    };
+    this.laneBox = html("div", { onclick });
+    [this.panels, this.liveBadge] = [html("div", { class: "stack" }), html("span")];
+    this.caption = html("p", { class: "caption", role: "status" }, "Loading…");
+    this.timeline = new Timeline(this.items, (index) => this.pin(index));
+    const isActive = isUnfinished(run);
     return [
       html("nav", { class: "crumbs" }, html("a", { href: "#/" }, "Runs"), " / ", html("code", {}, run.run_id)),
       html("h1", {}, html("bdi", {}, run.first_human_message?.slice(0, 300) || shortId(run.run_id)), this.liveBadge),
@@ -56,7 +73,7 @@ class RunView {
         { class: "card travel", "aria-label": "Time travel" },
         [laneNames(), this.laneBox],
         [html("span"), this.slider],
-        [html("span"), html("div", { class: "controls" }, this.caption, this.back, this.forward, this.latest)],
+        html("div", { class: "controls" }, this.caption, this.back, this.forward, this.latest),
       ),
       html(
         "div",
@@ -65,7 +82,7 @@ class RunView {
           "section",
           { class: "card", "aria-label": "Timeline" },
           html("header", {}, html("h2", {}, "Timeline"), this.toggle("routine"), this.toggle("deleted")),
-          this.list,
+          this.timeline.element,
         ),
         html("aside", { class: "stack" }, this.panels, isActive && livePanel(run.run_id, this.signal)),
       ),
@@ -86,15 +103,14 @@ class RunView {
   async follow() {
     const { routine, deleted } = this.parameters;
     const url = withQuery(`${runPath(this.run.run_id)}/history/stream`, { routine, deleted });
-    const full = new AbortController();
-    for await (const { event, data } of follow(url, AbortSignal.any([this.signal, full.signal]))) {
+    for await (const { event, data } of follow(url, this.signal)) {
       if (event !== "item") {
         this.setConnection({ caught_up: "live", unavailable: "reconnecting", end: "ended" }[event]);
       } else if (this.items.length < MAX_STEPS) {
-        const index = this.items.push(data) - 1;
-        this.list.append(stepRow(data, () => this.pin(index)));
+        this.items.push(data);
       } else {
-        this.list.after(alertOf({ message: `Only the first ${count(MAX_STEPS)} steps are shown.` }));
+        const message = `Only the first ${count(MAX_STEPS)} steps are shown. threadlog history prints them all.`;
+        this.timeline.element.before(alertOf({ message }));
         this.setConnection("ended");
         break;
       }
@@ -102,7 +118,9 @@ class RunView {
       this.redraw();
       if (this.pinned === null) this.loadState();
     }
-    full.abort();
+    // The stream also ends when the run is deleted or erased, and its text must then leave the screen.
+    const probe = runPath(this.run.run_id) + (deleted ? "/history?limit=1" : "");
+    if (isUnfinished(this.run)) await get(probe, {}, this.signal).catch(ifGone);
   }
 
   setConnection(connection) {
@@ -110,14 +128,16 @@ class RunView {
     if (this.connection === "loading" && connection === "reconnecting") return;
     if (this.connection === "loading") {
       const isPast = (item) => (/^\d+$/.test(at) ? item.seq <= Number(at) : new Date(item.at) <= new Date(at));
-      this.pin(at ? this.items.findLastIndex(isPast) : Infinity);
+      // A finished run is read from its start.
+      this.pin(at ? this.items.findLastIndex(isPast) : Infinity, Boolean(at) || isUnfinished(this.run));
     }
     this.connection = connection;
     fill(this.liveBadge, connection !== "ended" && badge(connection === "live" ? "running" : "timeout", connection));
   }
 
-  pin(index) {
+  pin(index, shouldReveal = true) {
     this.pinned = index >= this.items.length - 1 ? null : Math.max(index, 0);
+    this.shouldReveal = shouldReveal;
     this.slider.value = this.current;
     this.redraw();
     this.loadState();
@@ -128,10 +148,9 @@ class RunView {
     if (!items.length) return;
     Object.assign(this.slider, { max: items.length - 1, value: current });
     fill(this.laneBox, lanes(items, current));
-    [...this.list.children].forEach((row, index) => {
-      row.classList.toggle("later", index > current);
-      row.classList.toggle("pinned", index === pinned);
-    });
+    this.timeline.update(pinned);
+    if (this.shouldReveal) this.timeline.reveal(current);
+    this.shouldReveal = false;
     const { seq, at } = items[current];
     const place = `step ${count(current + 1)} of ${count(items.length)}, seq ${seq}, ${dateTime(at)}`;
     fill(this.caption, html("strong", {}, pinned === null ? "Latest: " : "Looking back: "), place);

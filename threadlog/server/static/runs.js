@@ -79,11 +79,11 @@ function render({ stats, at, page }, parameters) {
   );
   return [
     at && html("p", { class: "past" }, `The log as it stood at ${dateTime(at)}. `, link("Back to now", { at: "" })),
-    html("div", { class: "charts" }, charts(stats)),
+    page.items.length > 0 && html("div", { class: "charts" }, charts(stats)),
     html(
       "section",
       { class: "card runs", "aria-label": "Runs" },
-      page.items.length ? table : html("p", { class: "empty" }, isFiltered ? "No run matches." : "No runs yet."),
+      page.items.length ? table : html("p", { class: "empty" }, isFiltered ? "No run matches." : firstSteps()),
     ),
     html(
       "nav",
@@ -93,6 +93,13 @@ function render({ stats, at, page }, parameters) {
     ),
   ];
 }
+
+const firstSteps = () => [
+  html("strong", {}, "No runs yet"),
+  "They appear here as they start. To make a few, run ",
+  html("code", {}, "threadlog demo"),
+  " on this log.",
+];
 
 function row(run, at) {
   const href = withQuery(`#/runs/${encodeURIComponent(run.run_id)}`, { at });

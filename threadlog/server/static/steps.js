@@ -7,13 +7,17 @@ const LANES = ["Owner", "Model", "Tools", "Checkpoints", "Outcome"];
 const LANE_HEIGHT = 24;
 const OWNER_TONES = ["accent", "plum", "teal"];
 const MAX_DETAIL_CHARS = 200_000;
+const MARK_PLACES = 240;
+const TAKEOVER = "lease.taken_over";
+// The row's label already says this much.
+const SAID_BY_LABEL = /^(user:|model:|tool:?|checkpoint|effect|receipt|status) /;
 
 function sortOf({ kind, event_type, details }) {
   if (kind === "write.refused") return { label: "Refused", tone: "bad", lane: "Outcome" };
   if (kind === "delivery.recorded") {
     return { label: "Receipt", tone: details.satisfied ? "good" : "bad", lane: "Outcome" };
   }
-  if (kind === "run.taken_over") return { label: "Takeover", tone: "plum" };
+  if (kind === TAKEOVER) return { label: "Takeover", tone: "plum" };
   if (kind === "run.status" && details.status !== "running") {
     return { label: "Outcome", tone: toneOf(details.status), lane: "Outcome" };
   }
@@ -36,12 +40,13 @@ function costOf({ details: { metadata } }) {
 export function stepRow(item, onPick) {
   const { label, tone } = sortOf(item);
   const ontoggle = ({ target }) => target.children.length === 1 && target.append(detailsOf(item, onPick));
+  const text = ["Run", "Journal"].includes(label) ? item.summary : item.summary.replace(SAID_BY_LABEL, "");
   const summary = html(
     "summary",
     {},
     html("time", { datetime: item.at }, clock(item.at)),
     html("span", { class: "label" }, label),
-    html("bdi", { class: "text" }, item.deleted && html("span", { class: "tag" }, item.deleted), item.summary),
+    html("bdi", { class: "text" }, item.deleted && html("span", { class: "tag" }, item.deleted), text),
     html("span", { class: "muted cost" }, costOf(item)),
   );
   return html("li", { class: tone, "data-sort": label }, html("details", { ontoggle }, summary));
@@ -80,21 +85,31 @@ export function lanes(items, current) {
       svg("text", { x: 8, y: 15 }, owner),
     ),
   );
-  const marks = items.map((item, index) => {
-    const { tone, lane } = sortOf(item);
+  const marks = marksOf(items).map(({ index, tone, lane }) => {
     const look = { class: index > current ? `${tone} later` : tone, r: items.length > 150 ? 3 : 5.5 };
-    return lane && svg("circle", { ...look, cx: x(index), cy: y(lane) }, svg("title", {}, item.summary));
+    return svg("circle", { ...look, cx: x(index), cy: y(lane) }, svg("title", {}, items[index].summary));
   });
   const height = LANES.length * LANE_HEIGHT;
   const needle = svg("line", { class: "needle", x1: x(current), x2: x(current), y1: 0, y2: height + 8 });
   return svg("svg", { class: "lanes", height }, rules, owners, needle, marks);
 }
 
+// Of the steps that would cover each other only one is drawn, and a failure wins.
+function marksOf(items) {
+  const marks = new Map();
+  items.forEach((item, index) => {
+    const { tone, lane } = sortOf(item);
+    const place = `${lane} ${Math.floor((index * MARK_PLACES) / items.length)}`;
+    if (lane && marks.get(place)?.tone !== "bad") marks.set(place, { index, tone, lane });
+  });
+  return [...marks.values()];
+}
+
 function tenures(items) {
   const found = [];
   items.forEach(({ owner, kind }, index) => {
     const open = found.at(-1);
-    if (kind === "write.refused" || (open && open.owner === owner && kind !== "run.taken_over")) {
+    if (kind === "write.refused" || (open && open.owner === owner && kind !== TAKEOVER)) {
       if (open) open.last = index;
     } else found.push({ owner, first: index, last: index });
   });
