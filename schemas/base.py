@@ -65,6 +65,10 @@ class Event(BaseModel):
     # Tells pydantic that validating a decoded record need not go through `__init__`.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
+    def is_sound(self, stamp: Stamp) -> bool:
+        """Whether its fields fit together as readers expect. A record whose fields do not is junk."""
+        return True
+
 
 class Part(BaseModel):
     """A record nested in an event."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from threadlog.schemas.base import Count, Event, Id, JsonObject, Label, Part, Text
+from threadlog.schemas.base import Count, Event, Id, JsonObject, Label, Part, Stamp, Text
 
 DeletionReason = Literal["deleted", "pruned", "rolled_back"]
 
@@ -43,6 +43,9 @@ class CheckpointSaved(StateEvent):
     parent_checkpoint_id: Id | None = None
     metadata: JsonObject
 
+    def is_sound(self, stamp: Stamp) -> bool:
+        return bool(self.values)
+
 
 class WritesSaved(StateEvent):
     """A task's pending writes, one value for each of `indexes`. Their checkpoint may arrive later."""
@@ -52,6 +55,9 @@ class WritesSaved(StateEvent):
     task_id: Label
     task_path: Text
     indexes: list[int]
+
+    def is_sound(self, stamp: Stamp) -> bool:
+        return len(self.indexes) == len(self.values)
 
 
 class CheckpointsDeleted(Event):

@@ -155,6 +155,8 @@ class Decoder:
             raise NotAnEvent(f"does not match its schema ({type(error).__name__})") from error
         if stream.tell() != len(record):
             raise NotAnEvent("has bytes after its end")
+        if not event.is_sound(stamp):
+            raise NotAnEvent(f"is a {event.kind} whose fields do not fit together")
         return stamp, event
 
     def _reader(self, prefix: bytes) -> _Reader:

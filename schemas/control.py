@@ -1,6 +1,6 @@
 """Events by which the log keeps its own order."""
 
-from threadlog.schemas.base import Count, Event, Id, Part, Text
+from threadlog.schemas.base import Count, Event, Id, Part, Stamp, Text
 
 
 class Barrier(Event):
@@ -18,6 +18,10 @@ class Fragment(Event):
     part: Count
     parts: Count
     data: bytes
+
+    def is_sound(self, stamp: Stamp) -> bool:
+        first = stamp.position - self.part
+        return self.parts > max(self.part, 1) and 0 <= first <= stamp.group_size - self.parts
 
 
 class KeyClaimed(Event):

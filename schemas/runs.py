@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from threadlog.schemas.base import Count, Event, Id, JsonObject, JsonText, Label, Part, Text, Time
+from threadlog.schemas.base import Count, Event, Id, JsonObject, JsonText, Label, Part, Stamp, Text, Time
+from threadlog.schemas.values import load_json
 
 Status = Literal["pending", "running", "success", "error", "timeout", "interrupted"]
 CancelAction = Literal["interrupt", "rollback"]
@@ -126,6 +127,14 @@ class UsageRecorded(RunEvent):
     token_usage_by_model: JsonText | None = None
     first_human_message: Text | None = None
     last_ai_message: Text | None = None
+
+    def is_sound(self, stamp: Stamp) -> bool:
+        if self.token_usage_by_model is None:
+            return True
+        try:
+            return is_usage_by_model(load_json(self.token_usage_by_model))
+        except ValueError:
+            return False
 
 
 def is_usage_by_model(value: object) -> bool:

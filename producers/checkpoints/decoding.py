@@ -8,6 +8,7 @@ from threadlog.producers.checkpoints.pieces import LITERALS, Expander, pieces_of
 from threadlog.producers.checkpoints.serializing import Raw, Serializer
 from threadlog.schemas.base import Fact
 from threadlog.schemas.checkpoints import StateEvent, StoredValue
+from threadlog.schemas.codec import NotAnEvent
 from threadlog.schemas.errors import CheckpointUnreadable
 
 _KEPT_LITERAL_BYTES = 64 * 2**20
@@ -41,13 +42,19 @@ class Decoder:
 
     def _fetch(self, seqs: Sequence[int]) -> None:
         if missing := [seq for seq in seqs if seq not in self._events]:
-            facts = self._reader.facts(self._partition, missing, quick=self._quick)
+            try:
+                facts = self._reader.facts(self._partition, missing, quick=self._quick)
+            except NotAnEvent as error:
+                raise CheckpointUnreadable(f"a value refers to a record that {error}") from error
             self._events |= {fact.seq: state_of(fact) for fact in facts}
 
     def value_at(self, seq: int, slot: int) -> StoredValue:
         if seq not in self._events:
             self._follow([seq])
-        return self._events[seq].values[slot]
+        values = self._events[seq].values
+        if not 0 <= slot < len(values):
+            raise CheckpointUnreadable(f"the event at seq {seq} lacks a value that is needed")
+        return values[slot]
 
     def _follow(self, seqs: Sequence[int]) -> None:
         self._followed += len(seqs)

@@ -13,7 +13,6 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 CACHE_BYTES = 48 * 2**20
 _ENTRY_BYTES = 300
 _MESSAGE_TYPES = frozenset({AIMessage, HumanMessage, SystemMessage, ToolMessage})
-_MESSAGE_MODULE = b"langchain_core.messages"
 
 # With these, packing refuses all but exact built-in types, so equal bytes mean equal fields.
 _PLAIN_ONLY = (
@@ -84,13 +83,16 @@ class MessageCache:
         return "msgpack", b"".join(parts)
 
     def loads(self, serde: SerializerProtocol, kind: str, data: bytes) -> Any:
-        if kind != "msgpack" or data.find(_MESSAGE_MODULE, 0, 48) < 0:
+        if kind != "msgpack":
             return serde.loads_typed((kind, data))
 
         def load_object(code: int, payload: bytes) -> Any:
             if known := self._loaded.get(payload):
                 return _fresh_copy(known)
             loaded = serde.loads_typed(("msgpack", ormsgpack.packb(ormsgpack.Ext(code, payload))))
+            # Some versions give None for an object whose class is gone. The next checkpoint would keep that.
+            if loaded is None:
+                raise ValueError("it holds an object whose class cannot be imported or built")
             if fields := _packed_fields(loaded):
                 self._make_room(len(fields))
                 self._loaded[payload] = _Loaded(type(loaded), fields, set(loaded.model_fields_set))

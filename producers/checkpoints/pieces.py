@@ -22,6 +22,8 @@ class Piece(NamedTuple):
 
 def pieces_of(value: StoredValue, seq: int) -> list[Piece]:
     numbers = value.pieces
+    if len(numbers) % 4:
+        raise CheckpointUnreadable(f"a value at seq {seq} has an incomplete piece")
     return [Piece(numbers[at] or seq, *numbers[at + 1 : at + 4]) for at in range(0, len(numbers), 4)]
 
 

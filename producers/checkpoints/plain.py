@@ -64,9 +64,9 @@ async def plain_state(
     if found is None:
         return None
     values = found.checkpoint["channel_values"]
-    counted = found.metadata.get("counters_since_delta_snapshot") or {}
+    counted = found.metadata.get("counters_since_delta_snapshot")
     # Only the graph's own reducer could join a delta channel's writes, so they are shown as they are.
-    if channels := [channel for channel in counted if channel not in values]:
+    if isinstance(counted, dict) and (channels := [channel for channel in counted if channel not in values]):
         histories = await checkpointer.aget_delta_channel_history(config=found.config, channels=channels)
         for channel, history in histories.items():
             values[channel] = {

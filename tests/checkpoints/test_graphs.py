@@ -8,6 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -68,12 +69,18 @@ def test_an_interrupt_two_subgraphs_deep_resumes_there(restart):
         assert build(restart()).invoke(Command(resume="yes"), on(thread_id)) == {"items": ["a", "yes"]}
     assert ran == ["a", "ask", "ask", "ask"]
     assert build(saver).get_state(innermost.config).values == {"items": ["a"]}
-    build(saver, depth=1).invoke({"items": []}, on("travel"))
-    child = build(saver, depth=1).get_state(on("travel"), subgraphs=True).tasks[0].state
-    build(saver, depth=1).invoke(Command(resume="yes"), on("travel"))
-    ran.clear()
-    assert "__interrupt__" in build(restart(), depth=1).invoke(None, child.config)
-    assert ran == ["ask"]
+
+    def travel_into_the_child(before, after):
+        build(before, depth=1).invoke({"items": []}, on("travel"))
+        child = build(before, depth=1).get_state(on("travel"), subgraphs=True).tasks[0].state
+        build(before, depth=1).invoke(Command(resume="yes"), on("travel"))
+        ran.clear()
+        assert "__interrupt__" in build(after, depth=1).invoke(None, child.config)
+        return list(ran)
+
+    # Whether the child goes on at "ask" or starts over depends on LangGraph's version, with any saver.
+    reference = InMemorySaver()
+    assert travel_into_the_child(saver, restart()) == travel_into_the_child(reference, reference)
 
 
 def test_sent_tasks_that_finished_do_not_run_again_after_a_prune(restart):

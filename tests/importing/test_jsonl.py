@@ -31,8 +31,17 @@ def write(folder, data, name="threads/t1/runs/r1.jsonl"):
         "\ufeff\n \r\n" + "\n\n\t\n".join(LINES) + "\n\n",
         "".join(f"\ufeff{line}\n" for line in reversed(LINES)),
         "\n".join(LINES).replace('"seq": 2', '"seq": 2.0'),
+        "\n".join(LINES).replace('"seq": 2', '"seq": "2"'),
     ],
-    ids=["plain", "no-last-newline", "windows", "blank-lines", "joined-out-of-order", "seq-with-a-point"],
+    ids=[
+        "plain",
+        "no-last-newline",
+        "windows",
+        "blank-lines",
+        "joined-out-of-order",
+        "seq-with-a-point",
+        "seq-as-text",
+    ],
 )
 def test_every_form_imports_the_same(text, embedded, tmp_path):
     write(tmp_path, text)
@@ -93,6 +102,24 @@ def test_the_owner_is_for_events_that_name_none(embedded, tmp_path):
 def test_an_empty_file_and_old_line_ends_are_told_apart_from_success(embedded, tmp_path):
     assert "The source holds nothing to import." in embedded.sync.import_from(write(tmp_path, "")).warnings
     assert "parted by CR" in embedded.sync.import_from(write(tmp_path, "\r".join(LINES))).problems[0]
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (json.dumps(list(map(json.loads, LINES)), indent=2), "JSON array"),
+        ("[" + ",\n".join(LINES) + "]", "JSON array"),
+        ("\n".join(json.dumps(json.loads(line), indent=2) for line in LINES), "several lines each"),
+        ("\r\n".join(LINES).encode("utf-16"), "UTF-16"),
+        ("// exported today\n", "a comment"),
+    ],
+    ids=["indented-array", "array", "indented", "utf-16", "comment"],
+)
+def test_a_file_in_another_form_is_one_problem_that_names_it(data, cause, embedded, tmp_path):
+    [problem] = embedded.sync.import_from(write(tmp_path, data)).problems
+
+    assert cause in problem
+    assert contents(embedded) == []
 
 
 def test_the_export_of_a_log_imports_into_another(embedded, tmp_path):

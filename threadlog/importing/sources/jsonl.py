@@ -1,5 +1,6 @@
 """DeerFlow's JSONL event files. A record's own ids and seq count, not its file's name or its place there."""
 
+import codecs
 import json
 import os
 from collections.abc import Callable, Iterator
@@ -39,6 +40,9 @@ class EventFiles:
         sql = "INSERT OR IGNORE INTO files (path) VALUES (?) RETURNING number"
         for (file,) in self._scratch.run(sql, os.fsencode(path.resolve())):
             for number, (start, line) in enumerate(_lines(path), 1):
+                if number == 1 and (form := _other_form(line)):
+                    on_invalid(f"{path}: this file was left out: {form}")
+                    break
                 try:
                     if found := _parse(line):
                         place = (found[0], self._number, found[1].seq, file, start)
@@ -69,6 +73,18 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
             start += len(line)
 
 
+def _other_form(first_line: bytes) -> str | None:
+    """What is wrong with a whole file, of which nearly every line would otherwise be named."""
+    if first_line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "it is UTF-16; save it as UTF-8"
+    start = first_line.removeprefix(codecs.BOM_UTF8).strip()
+    if start == b"[" or start.startswith(b"[{"):
+        return "it is a JSON array; `jq -c '.[]'` makes it one record a line"
+    if start == b"{":
+        return "its records take several lines each; `jq -c .` makes it one record a line"
+    return None
+
+
 def _parse(line: bytes) -> tuple[str, SourceEvent] | None:
     """The thread id and the event, or None for a blank line."""
     try:
@@ -78,6 +94,8 @@ def _parse(line: bytes) -> tuple[str, SourceEvent] | None:
     except UnicodeDecodeError:
         raise InvalidInput("it is not UTF-8") from None
     except json.JSONDecodeError as error:
+        if text.startswith(("```", "//", "#")):
+            raise InvalidInput("it is a comment or a code fence") from None
         if "}\r{" in text:
             raise InvalidInput("it holds several records, parted by CR where LF or CRLF belongs") from None
         raise InvalidInput(f"it is not JSON ({error.msg}: column {error.colno})") from None

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -62,8 +64,10 @@ WriteKey = tuple[Address, str, int]
 def event_from(record: Mapping[str, Any]) -> SourceEvent:
     """From a record as DeerFlow's event stores return it, or a row of a table of events."""
     seq = record.get("seq")
+    if isinstance(seq, str) and re.fullmatch(r"[0-9]{1,19}", seq):
+        seq = int(seq)  # Many tools export a 64-bit integer as text.
     if not isinstance(seq, int | float) or isinstance(seq, bool) or not 0 <= seq < 2**63 or seq % 1:
-        raise InvalidInput("seq must be a whole number")
+        raise InvalidInput(f"seq must be a whole number, not {reprlib.repr(seq)}")
     if missing := [name for name in ("run_id", "event_type", "category") if name not in record]:
         raise InvalidInput(f"{missing[0]} is missing")
     content, metadata = record.get("content", ""), record.get("event_metadata", record.get("metadata"))
