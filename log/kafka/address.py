@@ -64,13 +64,15 @@ class KafkaAddress:
 
     def client_settings(self, timeout_seconds: float) -> dict[str, Any]:
         """What the producer, consumer and admin client share."""
-        from threadlog.log.kafka.network import network_client  # Brings in kafka-python.
+        from threadlog.log.kafka import network  # Brings in kafka-python.
 
+        if self.security:
+            network.keep_credentials_out_of_logs()
         timeout_ms = int(timeout_seconds * 1000)
         return {
             "bootstrap_servers": self.servers.split(","),
             "client_id": "threadlog",
-            "kafka_client": network_client,
+            "kafka_client": network.network_client,
             "bootstrap_timeout_ms": min(timeout_ms, 10_000),
             # Half, so that a request to a silent broker is retried on the next leader in time.
             "request_timeout_ms": timeout_ms // 2,

@@ -31,11 +31,13 @@ class ConnectionFailed(errors.KafkaError):
         return str(self.args[0])
 
 
+def keep_credentials_out_of_logs() -> None:
+    for name in _INDISCREET_LOGGERS:
+        logging.getLogger(name).addFilter(_is_above_debug)
+
+
 def network_client(**settings: Any) -> Any:
     """For the `kafka_client` setting of a producer, consumer or admin client."""
-    if settings["security_protocol"] != "PLAINTEXT":
-        for name in _INDISCREET_LOGGERS:
-            logging.getLogger(name).addFilter(_is_above_debug)
     selector = NetworkSelector(**settings)
     return KafkaNetClient(selector, _Connections(selector, **settings))
 
@@ -94,7 +96,21 @@ class _Connections(KafkaConnectionManager):
             self._selector.call_later(seconds, lambda: self._expire(connection))
             connection.init_future.add_callback(lambda _: self._failed_nodes.discard(node_id))
             connection.init_future.add_errback(partial(self._note, connection))
+            if not self.bootstrapped:  # A broker that wants SASL hangs up only at the first real request.
+                connection.close_future.add_errback(partial(self._note, connection))
         return connection
+
+    async def _build_transport(self, node: Any, timeout_at: Any = None) -> Any:
+        """A broker refuses a password and hangs up. If one read finds both, kafka-python drops the first."""
+        transport = await super()._build_transport(node, timeout_at)  # type: ignore[misc]
+        receive = transport._sock_recv
+
+        def receive_before_hang_up() -> tuple[bytes, BaseException | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = receive_before_hang_up
+        return transport
 
     def least_loaded_node(self) -> Any:
         """Not a broker that has just failed to answer, while there is another to try."""
@@ -112,4 +128,5 @@ class _Connections(KafkaConnectionManager):
         was_reached = connection.parser is not None or isinstance(error.__context__, ssl.SSLError)
         is_silence = isinstance(error, errors.RequestTimedOutError | errors.KafkaTimeoutError)
         self._was_hung_up_on |= was_reached and not is_silence
-        self._failure = error.__context__ if isinstance(error.__context__, ssl.SSLError) else error
+        if not isinstance(self._failure, _REFUSALS) or self.bootstrapped:
+            self._failure = error.__context__ if isinstance(error.__context__, ssl.SSLError) else error
