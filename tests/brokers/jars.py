@@ -16,6 +16,8 @@ JARS = (
     Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "threadlog-tests" / f"kafka-{VERSION}"
 )
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
+# Without the optimising compiler, a broker starts sooner and runs slower.
+QUICK_START = ("-XX:TieredStopAtLevel=1",)
 
 
 @cache
@@ -44,9 +46,10 @@ def why_unavailable():
     return None
 
 
-def java(*arguments):
+def java(*arguments, options=()):
     return [
         "java",
+        *options,
         "-Xmx768m",
         "-XX:+UseSerialGC",
         "-Dlog4j2.level=WARN",
@@ -57,7 +60,8 @@ def java(*arguments):
 
 
 class Node:
-    def __init__(self, number, folder):
+    def __init__(self, number, folder, java_options):
+        self._java_options = java_options
         self.number = number
         self.folder = folder
         self.data = folder / "data"
@@ -80,13 +84,15 @@ class Node:
         properties = self.folder / "server.properties"
         properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         cluster_id = SERVICE["environment"]["CLUSTER_ID"]
-        command = java("kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", properties)
+        command = java(
+            "kafka.tools.StorageTool", "format", "-t", cluster_id, "-c", properties, options=QUICK_START
+        )
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
     def start(self):
         with (self.folder / "output").open("a") as output:
-            command = java("kafka.Kafka", self.folder / "server.properties")
+            command = java("kafka.Kafka", self.folder / "server.properties", options=self._java_options)
             self.process = subprocess.Popen(command, stdout=output, stderr=output)
 
     def check_alive(self):
@@ -107,9 +113,11 @@ class Node:
 class Cluster:
     """`settings` maps a node and its settings so far to further ones."""
 
-    def __init__(self, size=1, settings=lambda node, so_far: {}):
+    def __init__(self, size=1, settings=lambda node, so_far: {}, *, java_options=()):
         self._folder = tempfile.TemporaryDirectory(prefix="threadlog-kafka-")
-        self.nodes = [Node(number, Path(self._folder.name) / str(number)) for number in range(1, size + 1)]
+        self.nodes = [
+            Node(number, Path(self._folder.name) / str(number), java_options) for number in range(1, size + 1)
+        ]
         self.address = ",".join(node.address for node in self.nodes)
         self._settings = settings
 

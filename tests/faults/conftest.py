@@ -1,5 +1,6 @@
 """Real faults, outside the quick suite: `python -m pytest tests/faults`."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -34,4 +35,4 @@ def pytest_terminal_summary(terminalreporter, config):
 def make_cluster():
     if reason := jars.why_unavailable():
         skip_or_fail(f"no broker of its own: {reason}")
-    return jars.Cluster
+    return partial(jars.Cluster, java_options=jars.QUICK_START)

@@ -94,9 +94,9 @@ class Writers:
         for writer in self.started:
             writer.kill()
 
-    def start(self):
+    def start(self, **options):
         notes_path = self._folder / f"w{len(self.started)}.jsonl"
-        self.started.append(Writer(self._address, self._options, notes_path, self._folder / "stop"))
+        self.started.append(Writer(self._address, self._options | options, notes_path, self._folder / "stop"))
         return self.started[-1]
 
     def alive(self):
