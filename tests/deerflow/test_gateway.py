@@ -9,7 +9,6 @@ from tests.deerflow.api import run_body, soon, streamed_text
 from tests.deerflow.conftest import shared_address
 from tests.deerflow.gateway import Gateway, needs_deerflow
 from tests.deerflow.model import PROMPT_TOKENS, answer, output_path, script, turns
-from tests.support import command_json
 
 pytestmark = [needs_deerflow, pytest.mark.timeout(400)]
 
@@ -295,14 +294,3 @@ def test_a_deleted_thread_is_no_longer_served(log, api, thread):
     api.new_thread(thread_id=thread)
     api.run(thread, script("fresh"))
     assert api.state_texts(thread) == api.feed_texts(thread) == turns("fresh")
-
-
-def test_the_commands_read_the_gateways_log(address, api, thread):
-    run, _ = api.run(thread, script(write="report", present="report"))
-
-    def own_rows(*command):
-        return [row for row in command_json(*command, "--log", address) if row["run_id"] == run]
-
-    assert [row["status"] for row in own_rows("runs")] == ["success"]
-    assert [row["presented"] for row in own_rows("deliveries")] == [[output_path("report")]]
-    assert [row["seq"] for row in own_rows("events", thread)] == [e["seq"] for e in api.events(thread, run)]

@@ -1,16 +1,17 @@
 """Getting into a Gateway, or stopping it."""
 
 import abc
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import threadlog
 from tests.deerflow.conftest import table_rows
 from tests.deerflow.stand_in import App
-from tests.support import eventually, succeed
+from tests.support import eventually, put, succeed
 from threadlog.deerflow import install
 from threadlog.deerflow.settings import read_settings
+from threadlog.schemas.values import to_micros
 
 
 @pytest.fixture
@@ -46,6 +47,28 @@ async def test_the_table_is_filled_at_start_up_and_follows_other_writers(deerflo
                 return await table_rows(sessions, "status") == [("success",)] * 2
 
             await eventually(has_followed)
+
+
+async def test_by_default_a_deleted_thread_is_erased_after_30_days(deerflow, config):
+    async with threadlog.open(config["url"]) as log:
+
+        async def write(thread_id, *, days_ago, is_deleted):
+            log.engine.committer.clock = lambda: to_micros(datetime.now(UTC) - timedelta(days=days_ago))
+            await put(log, thread_id=thread_id)
+            if is_deleted:
+                await log.events.delete_by_thread(thread_id)
+
+        async def erased():
+            return await log.sql("SELECT thread_id FROM facts WHERE kind = 'thread.erased'")
+
+        await write("idle", days_ago=90, is_deleted=False)
+        await write("due", days_ago=30.1, is_deleted=True)
+        await write("not-yet", days_ago=29.9, is_deleted=True)
+        install(app := App(), config)
+        async with app.running():
+            await eventually(erased)
+
+        assert await erased() == [{"thread_id": "due"}]
 
 
 def test_the_entry_names_the_log_before_the_environment_does(monkeypatch):

@@ -109,7 +109,7 @@ def test_a_gateway_that_does_not_know_of_a_takeover_is_refused(tmp_path, model, 
             facts = log.sync.sql("FROM facts ORDER BY seq")
 
             model.release(hold)
-            soon(lambda: f"Run completion update for {run} skipped" in old.output)
+            soon(lambda: f"Failed to persist run {run} to store" in old.output)  # Its last write.
 
             assert f"Run {run} failed: run {run} was taken over" in old.output  # At its next checkpoint.
             assert f"Failed to flush journal for run {run}" in old.output

@@ -1,0 +1,1 @@
+"""DeerFlow's own tests, run against the plugin's stores: `python -m tests.deerflow.suite`."""
