@@ -6,11 +6,13 @@ import sys
 
 import httpx
 import pytest
+from playwright.async_api import expect
 
 from tests.deerflow.api import soon
 from tests.deerflow.conftest import shared_address
 from tests.deerflow.gateway import Gateway, deerflow_python, needs_deerflow
 from tests.deerflow.model import answer, output_path, script, turns
+from tests.server.browser import chromium, visiting
 from tests.support import TABLES, command_json, run_command
 
 pytestmark = [needs_deerflow, pytest.mark.timeout(400)]
@@ -145,16 +147,27 @@ def test_workers_leave_a_gateways_live_run_alone(api, model, thread, hold, spawn
     soon(lambda: api.status(thread, run) == "success")
 
 
-def test_the_server_shows_a_gateways_run_and_its_stream(api, thread, run, spawn):
+@pytest.fixture
+def server(api, spawn):
     url = spawn("-m", "threadlog", "serve", "--port=0").stdout.readline().split()[-1]
-
     with httpx.Client(base_url=url, trust_env=False, timeout=90) as client:
-        assert "threadlog" in client.get("/").text
-        assert client.get(f"/api/runs/{run}").json()["status"] == "success"
-        events = client.get(f"/api/runs/{run}/events").json()["items"]
-        assert [event["seq"] for event in events] == [event["seq"] for event in api.events(thread, run)]
-        stream = client.get(f"/api/runs/{run}/stream").text
-        assert all(f"id: {frame.id}\n" in stream for frame in api.join(thread, run)[:-1])
+        yield client
+
+
+def test_the_server_gives_a_gateways_run_and_its_stream(api, thread, run, server):
+    assert server.get(f"/api/runs/{run}").json()["status"] == "success"
+    events = server.get(f"/api/runs/{run}/events").json()["items"]
+    assert [event["seq"] for event in events] == [event["seq"] for event in api.events(thread, run)]
+    stream = server.get(f"/api/runs/{run}/stream").text
+    assert all(f"id: {frame.id}\n" in stream for frame in api.join(thread, run)[:-1])
+
+
+async def test_the_web_page_tells_a_gateways_run(run, server):
+    async with chromium() as browser, visiting(browser, server) as page:
+        await page.locator(f"tbody a.id[href*='{run}']").click()
+
+        for text in ("write_file", output_path("report"), answer("done").strip()):
+            await expect(page.locator(".timeline")).to_contain_text(text)
 
 
 def test_the_erase_command_reaches_the_gateway(api, thread, run):
