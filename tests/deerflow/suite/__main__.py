@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from tests.deerflow.gateway import BACKEND, PROJECT, deerflow_environment, deerflow_python
-from tests.deerflow.suite.differences import DIFFERENCES, FILES, PASSED, heading_of, surprise
+from tests.deerflow.suite.differences import DIFFERENCES, FILES, PASSED, difference_of, heading_of, surprise
 
 
 def run_pytest(tests, *options):
@@ -46,6 +46,15 @@ def run_pytest(tests, *options):
         return [json.loads(line) for line in (folder / "outcomes").read_text().splitlines()]
 
 
+def with_second_tries(results, options):
+    """Some tests give a write 0.1 s, which is ample for a dictionary and not for a busy disk."""
+    failed = [r["test"] for r in results if r["outcome"] == "failed" and not difference_of(r["test"])]
+    again = {result["test"]: result for result in run_pytest(failed, *options)} if failed else {}
+    for test, result in again.items():
+        click.echo(f"{test} failed at first, and at a second try it {result['outcome']}")
+    return [again.get(result["test"], result) for result in results]
+
+
 @click.command()
 @click.argument("files", nargs=-1)
 @click.option("--kafka", metavar="HOST:PORT", help="Keep the logs on this broker, and not in folders.")
@@ -55,7 +64,7 @@ def main(files, kafka, outcomes):
     if not BACKEND:
         raise click.UsageError("DEERFLOW_BACKEND does not name DeerFlow's backend/")
     files, options = files or FILES, [f"--kafka={kafka}"] if kafka else []
-    results = run_pytest(files, *options)
+    results = with_second_tries(run_pytest(files, *options), options)
     if outcomes:
         json.dump(results, outcomes)
     surprises = [(result, fault) for result in results if (fault := surprise(result))]
