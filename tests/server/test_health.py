@@ -3,11 +3,13 @@
 import asyncio
 import re
 import shutil
+import time
 from contextlib import closing
 
 import pytest
 
 import threadlog
+from tests.audit.support import in_file, log_file, row_id
 from tests.server.proxy import BrokerProxy
 from tests.server.support import serving
 from tests.support import admit, eventually, put, succeed
@@ -97,6 +99,33 @@ async def test_a_stalled_projection_is_reported_however_many_requests_wait_for_i
         assert "events" not in samples
         assert await asyncio.gather(*waiting) == [["r1"]] * 40
         await comes_to(api, 200, "ok", "ok")
+
+
+@pytest.mark.parametrize("address", ["embedded"], indirect=True)
+async def test_a_slow_replay_is_catching_up_and_not_stalled(log, open_log, impatient, monkeypatch):
+    served = open_log()
+    read, is_slow = served.engine.log.read, True
+
+    def read_slowly(partition, after, through):
+        time.sleep(0.05 * is_slow)
+        return read(partition, after, through)[:1]
+
+    monkeypatch.setattr(served.engine.log, "read", read_slowly)
+    await log.events.put_batch([{"thread_id": "t1", "run_id": "r1", "event_type": "note"}] * 1000)
+    async with serving(served) as api:
+        await comes_to(api, 503, "ok", "catching_up")
+        is_slow = False
+        await comes_to(api, 200, "ok", "ok")
+
+
+@pytest.mark.parametrize("address", ["embedded"], indirect=True)
+async def test_a_projection_that_meets_a_damaged_record_has_failed(log, open_log):
+    seq = (await put(log))["seq"]
+    await put(log)
+    in_file(log_file(log), "UPDATE records SET crc = crc + 1 WHERE id = ?", row_id(log, seq))
+    async with serving(open_log()) as api:
+        await comes_to(api, 503, "ok", "failed")
+        assert await api.refusal("/api/runs") == (503, "LogDamaged")
 
 
 async def test_an_unreachable_broker_is_reported_and_nothing_stale_is_served(broker, topic, impatient):

@@ -2,10 +2,12 @@
 
 import asyncio
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import pytest_asyncio
+from langchain_core.language_models import GenericFakeChatModel
+from langgraph.graph import MessagesState, StateGraph
 from playwright.async_api import expect
 
 from tests.server.browser import chromium, visiting
@@ -172,6 +174,24 @@ async def test_a_run_is_followed_live_through_a_restart_of_the_server(browser, l
 
 
 @embedded_only
+async def test_a_workers_tokens_are_shown_while_it_runs(browser, log, api):
+    model, may_finish = GenericFakeChatModel(messages=iter(["Revenue grew by 12%"])), asyncio.Event()
+
+    async def answer(state):
+        reply = await model.ainvoke(state["messages"])
+        await may_finish.wait()
+        return {"messages": [reply]}
+
+    graph = StateGraph(MessagesState).add_node(answer).set_entry_point("answer").compile()
+    worker = log.worker({"talker": graph}, stream_modes=["messages"])
+    await worker.start("talker", {"messages": [("user", "Well?")]}, thread_id="t1", run_id="r1")
+    async with visiting(browser, api, "/runs/r1") as page:
+        await expect(panel(page, "Live output").locator("pre")).to_have_text("Revenue grew by 12%")
+        may_finish.set()
+        await expect(steps(page, "Outcome")).to_contain_text("success")
+
+
+@embedded_only
 async def test_a_hidden_tab_frees_its_connections_and_then_catches_up(browser, log, api):
     async def set_hidden(is_hidden):
         await page.evaluate(SET_HIDDEN, is_hidden)
@@ -263,8 +283,9 @@ async def test_any_step_of_a_long_run_and_any_run_of_many_can_be_reached(browser
 @embedded_only
 async def test_a_deleted_run_opens_from_the_past_and_an_erased_one_leaves_the_screen(browser, log, api):
     await succeed(log, "deleted", thread_id="t2")
-    then = datetime.now(UTC).isoformat()
     await log.runs.delete("deleted")
+    deleted_at = datetime.fromisoformat((await log.history("deleted"))[-1]["at"])
+    then = (deleted_at - timedelta(microseconds=1)).isoformat()
     await admit(log, lease=-60)
     await put(log, "secret")
     async with visiting(browser, api, allowed=["404"]) as page:

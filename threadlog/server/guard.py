@@ -11,6 +11,7 @@ from threadlog.server.access import Access
 from threadlog.server.metrics import Traffic
 from threadlog.server.responses import page, problem
 
+_KEPT_ESCAPED = str.maketrans({"%": "%25", "/": "%2F", "\0": "%00"})
 _SAFETY_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -59,6 +60,6 @@ class Guard:
 
 
 def _with_slashes_escaped(raw_path: bytes) -> str:
-    """An id may hold a slash, which must not divide the path. `PathId` undoes this."""
+    """A slash in an id must not divide the path, nor a NUL reach a file name. `PathId` undoes this."""
     segments = raw_path.decode("latin-1").split("/")
-    return "/".join(unquote(segment).replace("%", "%25").replace("/", "%2F") for segment in segments)
+    return "/".join(unquote(segment).translate(_KEPT_ESCAPED) for segment in segments)

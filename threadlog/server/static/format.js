@@ -6,6 +6,8 @@ export const count = (number) => number.toLocaleString("en");
 export const compact = (number) => compactFormat.format(number);
 export const dateTime = (time) => new Date(time).toISOString().slice(0, 19).replace("T", " ");
 export const clock = (time) => new Date(time).toISOString().slice(11, 23);
+// A Date keeps only milliseconds, and several steps may share one.
+export const micros = (time) => Date.parse(time) * 1000 + Number((time.match(/\.\d{3}(\d{1,3})/)?.[1] ?? "").padEnd(3, "0"));
 export const shortId = (id) => (/^[0-9a-f-]{32,}$/.test(id) ? id.slice(0, 8) : id);
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 

@@ -2,7 +2,7 @@
 
 import { coalesced, follow, get, runPath, sleep, withQuery } from "./api.js";
 import { alertOf, badge, fill, html } from "./dom.js";
-import { count, dateTime, shortId } from "./format.js";
+import { count, dateTime, micros, shortId } from "./format.js";
 import { livePanel, receiptPanel, statePanel } from "./panels.js";
 import { laneNames, lanes } from "./steps.js";
 import { Timeline } from "./timeline.js";
@@ -127,7 +127,7 @@ class RunView {
     const { at } = this.parameters;
     if (this.connection === "loading" && connection === "reconnecting") return;
     if (this.connection === "loading") {
-      const isPast = (item) => (/^\d+$/.test(at) ? item.seq <= Number(at) : new Date(item.at) <= new Date(at));
+      const isPast = (item) => (/^\d+$/.test(at) ? item.seq <= Number(at) : micros(item.at) <= micros(at));
       // A finished run is read from its start.
       this.pin(at ? this.items.findLastIndex(isPast) : Infinity, Boolean(at) || isUnfinished(this.run));
     }
