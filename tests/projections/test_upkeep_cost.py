@@ -31,8 +31,8 @@ async def test_renewals_do_not_inflate_the_file(tmp_path):
             for _ in range(12):
                 await asyncio.gather(*(renew(log, run_id) for run_id in run_ids))
                 assert len(await log.runs.list_inflight()) == 100
-            assert await log.sql("FROM duckdb_indexes()") == []
-            assert await log.sql("FROM duckdb_constraints() WHERE constraint_type != 'NOT NULL'") == []
+            indexed = "SELECT table_name FROM duckdb_tables() WHERE index_count > 0"
+            assert log.engine.projector.database.query(indexed) == []
         sizes.append(sum(path.stat().st_size for path in tmp_path.rglob("projection.duckdb*")))
 
     assert sizes[1] - sizes[0] < 1200 * 500

@@ -141,7 +141,7 @@ async def test_a_long_value_gets_the_memory_that_it_needs_up_to_a_cap(write, que
     monkeypatch.setattr(memory, "megabytes", 16)
     with (
         monkeypatch.context() as capped,
-        pytest.raises(threadlog.ProjectionFailed, match="(?i)memory|allocate"),
+        pytest.raises(threadlog.ProjectionFailed, match=r"(?i)memory|allocate"),
     ):
         capped.setattr(memory, "MAX_MEGABYTES", 16)
         await log.sql(query)
