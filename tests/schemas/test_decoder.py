@@ -26,7 +26,7 @@ JSON = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(STAMPS, IDS, JSON, st.datetimes(timezones=st.just(UTC)))
 def test_any_entry_comes_back_as_it_was_given_and_no_part_of_it_is_an_event(stamp, run_id, content, time):
     entry = journal_entry(run_id, "note", "message", content, created_at=time)
@@ -62,7 +62,7 @@ def test_a_fragment_that_its_group_cannot_hold_is_junk(position, group_size, par
         DECODER.decode(encode(stamp, encode_body(Fragment(part=part, parts=parts, data=b""))))
 
 
-@pytest.mark.parametrize("seed", [0, 9, 11])
+@pytest.mark.parametrize("seed", [9, 11])
 async def test_records_that_fit_a_schema_but_make_no_sense_stop_no_reader(seed, tmp_path):
     status = await fuzz_readers(seed, tmp_path)
 

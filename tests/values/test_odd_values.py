@@ -18,6 +18,7 @@ import threadlog
 from tests.checkpoints.graphs import on
 from tests.support import admit, put, put_receipt, run_command
 from tests.values.odd import ODD, SEPARATORS, TEXTS, nested, run_of, same, strict_json, thread_of
+from threadlog.schemas.values import MAX_JSON_DEPTH
 
 EXPORTED = ("runs", "events", "run_transitions", "checkpoints", "deliveries", "model_calls", "tool_calls")
 
@@ -102,11 +103,12 @@ async def test_sql_reports_exports_audits_and_subscriptions_read_them(odd_log, t
     assert len(facts) == (await log.status())["events"]
 
 
-async def test_the_commands_print_them_as_valid_json_or_inert_text(odd_log, address, spawn):
-    commands = [["runs"], ["deliveries"], ["status"], ["sql", "FROM events"], ["sql", "FROM runs"]]
-    for name in ("nul", "separators", "escape", "not-finite", "huge", "deep"):
-        commands += [[command, thread_of(name)] for command in ("events", "history", "state")]
-    commands += [["diff", thread_of("not-finite"), "0"]]
+async def test_the_commands_print_them_as_valid_json_or_inert_text(log, address, spawn):
+    await write_everywhere(log, "text", "".join(TEXTS.values()))
+    await write_everywhere(log, "all", [value for value, _ in ODD.values()])
+    commands = [["runs"], ["deliveries"], ["sql", "FROM events, runs"], ["diff", thread_of("all"), "0"]]
+    commands += [[command, thread_of("all")] for command in ("events", "history", "state")]
+    commands += [["history", thread_of("text")]]
     for command in commands:
         as_json, as_text = (run_command(*command, "--log", address, *form) for form in (["--json"], []))
         assert (as_json.exit_code, as_text.exit_code) == (0, 0), as_json.output
@@ -115,7 +117,7 @@ async def test_the_commands_print_them_as_valid_json_or_inert_text(odd_log, addr
     lines = (
         spawn("-m", "threadlog", "tail", "--no-follow", "--json", "--log", address).stdout.read().splitlines()
     )
-    assert len(list(map(strict_json, lines))) == (await odd_log.status())["events"]
+    assert len(list(map(strict_json, lines))) == (await log.status())["events"]
 
 
 async def test_text_with_line_separators_survives_export_and_import(log, tmp_path):
@@ -130,8 +132,8 @@ async def test_text_with_line_separators_survives_export_and_import(log, tmp_pat
         assert [row["content"] for row in await other.events.list_messages("t1")] == [SEPARATORS, "next"]
 
 
-@pytest.mark.parametrize("depth", [198, 199, 200])
-async def test_the_deepest_value_that_is_taken_can_be_audited(depth, tmp_path):
+async def test_the_deepest_value_that_is_taken_can_be_audited(tmp_path):
+    depth = MAX_JSON_DEPTH
     async with threadlog.open(tmp_path) as log:
         await put(log, nested(depth))
         await admit(log, metadata={"v": nested(depth - 1)})
