@@ -15,7 +15,8 @@ def leave_in_time(address: str, close: Callable[[], None]) -> None:
 
     def work() -> None:
         try:
-            closed.set_result(close())
+            close()
+            closed.set_result(None)
         except BaseException as error:
             closed.set_exception(error)
 

@@ -78,6 +78,8 @@ class Feed:
             self._save()
 
     def close(self) -> None:
+        if not self._reads.birthplace.is_here:
+            return  # The membership is the parent process's.
         with self._lock:
             self.is_closed = True
             try:

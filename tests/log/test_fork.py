@@ -101,3 +101,16 @@ def test_a_handle_that_was_not_used_before_the_fork_serves_both(spawn, tmp_path)
     """
     assert run(spawn, tmp_path, program) == []
     assert texts(tmp_path) == ["child", "parent"]
+
+
+def test_a_child_that_leaves_a_subscriptions_loop_does_not_end_the_parents_membership(spawn, address):
+    program = """
+        write(log, "first")
+        with log.subscribe("billing") as subscription:
+            for fact in subscription:
+                if fork() == 0:
+                    sys.exit()
+                print(os.wait()[1], [row["members"] for row in log.sync.subscriptions()])
+                break
+    """
+    assert run(spawn, address, program) == ["0 [1]"]
