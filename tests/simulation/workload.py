@@ -214,10 +214,11 @@ class Client:
 
     async def save_checkpoint(self):
         number = self.call.number
-        checkpoint = {"v": 4, "id": f"{number:04}", "channel_values": {"state": views.state_for(number)}}
+        values, versions = {"state": views.state_for(number)}, {"state": number}
+        checkpoint = {"v": 4, "id": f"{number:04}", "channel_values": values, "channel_versions": versions}
         parent = self._config(checkpoint_id=self.world.checkpoint_ids.get(self.thread_id))
         self.world.checkpoint_ids[self.thread_id] = checkpoint["id"]
-        await self.process.checkpointer.aput(parent, checkpoint, {}, {})
+        await self.process.checkpointer.aput(parent, checkpoint, {}, versions)
         self.call.wrote = 1
 
     async def save_writes(self):
