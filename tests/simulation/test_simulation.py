@@ -12,12 +12,6 @@ from threadlog.producers import lane
 from threadlog.producers.rules import admission, status
 
 QUICK_SEEDS = range(100)
-FOUND_BUGS = {
-    "data that shares a group with an erasure escapes fencing": 49,
-    "compacting such data breaks up the erasure": 14,
-    "a late copy of an interleaved group stores a write twice": 153,
-    "a barrier does not settle an erasure": 195,
-}
 
 
 def test_the_promises_hold_through_every_kind_of_fault():
@@ -31,12 +25,6 @@ def test_the_promises_hold_through_every_kind_of_fault():
     outcomes = ["unknown", "LogUnavailable", "OwnershipLost", "ReceiptMissing", "IdempotencyConflict"]
     assert [name for name in faults + outcomes if not tally[name]] == []
     assert min(kinds[name] for name in ("admit", "finish", "fail_orphan", "save_checkpoint", "erase")) > 0
-
-
-@pytest.mark.parametrize("seed", FOUND_BUGS.values(), ids=FOUND_BUGS)
-def test_a_seed_that_found_a_bug(seed):
-    """A seed replays the same story only while the product and the workload draw the same numbers."""
-    assert run_seed(seed).calls
 
 
 def test_a_seed_gives_the_same_history_in_another_process(spawn, monkeypatch):

@@ -1,9 +1,11 @@
 """Appends that the network holds back or repeats, as the simulation found them."""
 
+import asyncio
+
 import pytest
 
 import threadlog
-from tests.audit.support import entry, forge, record_erasure
+from tests.audit.support import entry, forge, record_erasure, stamp_at
 from tests.support import put
 
 
@@ -81,3 +83,14 @@ async def test_an_unconfirmed_erasure_is_reported_as_unknown_since_it_may_yet_co
 
     log.engine.log.append(held)
     assert await contents(log) == []
+
+
+async def test_an_erasure_shares_no_group_with_the_writes_queued_before_it(log):
+    """They would escape fencing as it does, and removing them would break its group up."""
+    await put(log)
+    with log.engine.projector.lock:  # Holds the committer until all are queued.
+        writes = [asyncio.ensure_future(write) for write in (put(log), put(log), record_erasure(log))]
+        await asyncio.sleep(0)
+    *_, erased_seq = await asyncio.gather(*writes, return_exceptions=True)
+
+    assert (await stamp_at(log, erased_seq)).group_size == 1
