@@ -19,7 +19,7 @@ from threadlog.projections.thread_cache import DEFAULT_CACHE_ROWS, ThreadCache
 from threadlog.schemas.base import Fact
 from threadlog.schemas.codec import NotAnEvent
 from threadlog.schemas.control import Fragment
-from threadlog.schemas.errors import LogClosed, ProjectionFailed
+from threadlog.schemas.errors import LogClosed, LogDamaged, ProjectionFailed
 from threadlog.schemas.runs import RunAdmitted
 
 T = TypeVar("T")
@@ -263,7 +263,7 @@ class Projector:
             try:
                 if self.is_ready and not self._is_closed:
                     self.flush()
-            except duckdb.Error:
+            except (duckdb.Error, LogDamaged):
                 pass  # The next start replays what is missing.
             finally:
                 self._is_closed = True

@@ -134,6 +134,13 @@ class Reads:
 
         return await look_in(self.known_thread_of(run_id)) or await look_in(await self.find_thread_of(run_id))
 
+    async def is_deleted(self, run_id: str) -> bool:
+        """As opposed to a run that exists, or never did."""
+        query = "FROM replay.transitions WHERE run_id = ? LIMIT 1"
+        if await self.run(run_id):
+            return False
+        return bool(await self.stored(lambda: self.projector.database.query(query, [run_id])))
+
     async def active_runs(self, partitions: Sequence[int]) -> list[tuple[str, Run]]:
         """Oldest first."""
         condition = "status IN ('pending', 'running') AND partition IN ? ORDER BY created_at, run_id"

@@ -130,7 +130,8 @@ class StreamBridge:
         """Whether anything that was published for the run is still kept."""
         _check_name("run_id", run_id)
         await self.flush()
-        return await self._open().read(run_id, lambda store: store.holds(run_id), sync=True)
+        is_kept = await self._open().read(run_id, lambda store: store.holds(run_id), sync=True)
+        return is_kept and not await self._engine.reads.is_deleted(run_id)
 
     async def cleanup(self, run_id: str, *, delay: float = 0) -> None:
         """Drop the stream after `delay` seconds, unless a later owner is carrying the run on."""

@@ -30,6 +30,8 @@ class Subscription:
         self._cursor = Cursor(last_event_id)
         self._grace_seconds = grace_seconds
         self._has_seen_run = False
+        self._was_deleted: bool | None = None
+        """Before the subscription began. Frames need no run, but those of a deleted run are hidden with it."""
         self._check_at = 0.0
         self._quiet_since: float | None = None
         """When the run was first seen to be over, with no frame since."""
@@ -76,10 +78,15 @@ class Subscription:
     async def _read(self, *, sync: bool) -> Page | None:
         run_id, position = self._run_id, self._cursor.position
         with suppress(LogUnavailable):
-            return await self._channel.read(run_id, lambda store: store.read(run_id, position), sync=sync)
+            if self._was_deleted is None:
+                self._was_deleted = await self._engine.reads.is_deleted(run_id)
+            if not self._was_deleted:
+                return await self._channel.read(run_id, lambda store: store.read(run_id, position), sync=sync)
         return None
 
     async def _is_over(self) -> bool:
+        if self._was_deleted:
+            return True
         if time.monotonic() < self._check_at:
             return False
         try:

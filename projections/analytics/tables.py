@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from duckdb import DuckDBPyConnection, StatementType
 from pydantic_core import to_json
@@ -70,8 +70,10 @@ def rows_as_relation(rows: Sequence[Sequence[object]], types: Sequence[str]) -> 
     selected, parameters = [], []
     for sql_type, column in zip(types, zip(*rows, strict=True), strict=True):
         selected.append(f"{_DECODERS.get(sql_type, '')}(unnest(from_json_strict(?, ?)))")
+        # Before pydantic 2.14, "float" also turns times into numbers.
+        periods: Literal["float", "iso8601"] = "float" if sql_type == "INTERVAL" else "iso8601"
         parameters += [
-            to_json(column, bytes_mode="hex", timedelta_mode="float").decode(),
+            to_json(column, bytes_mode="hex", timedelta_mode=periods).decode(),
             to_json([_LOADED_AS.get(sql_type, sql_type)]).decode(),
         ]
     return f"SELECT {', '.join(selected)}", parameters

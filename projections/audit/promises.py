@@ -21,9 +21,10 @@ WINDOW run AS (PARTITION BY thread_id, run_id ORDER BY seq);
 
 CREATE VIEW ledger.epochs AS
 SELECT thread_id, run_id, seq, commit_seq, writer, kind,
-    lead(seq) OVER run AS next_seq, lead(kind) OVER run AS next_kind, lead(writer) OVER run AS next_writer
+    lead(seq) OVER turns AS next_seq, lead(kind) OVER turns AS next_kind,
+    lead(writer) OVER turns AS next_writer
 FROM ledger.events WHERE kind IN ('run.admitted', 'lease.taken_over', 'lease.released', 'run.deleted')
-WINDOW run AS (PARTITION BY thread_id, run_id ORDER BY seq);
+WINDOW turns AS (PARTITION BY thread_id, run_id ORDER BY seq);
 
 -- Each write under an epoch, with the epoch that stood before its group.
 CREATE VIEW ledger.fenced AS

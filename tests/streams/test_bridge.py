@@ -187,3 +187,14 @@ async def test_bad_arguments_are_refused_and_an_unused_bridge_makes_no_file(tmp_
             with pytest.raises(threadlog.InvalidInput):
                 log.stream.subscribe("r1", **options)
     assert not list(tmp_path.glob("frames*"))
+
+
+async def test_a_deleted_runs_frames_are_hidden_with_it(log, open_log):
+    await succeed(log)
+    await publish(log.stream, "private", end=True)
+    assert await received(open_log().stream) == ["private", "end"]
+
+    await log.runs.delete("r1")
+
+    stream = open_log().stream
+    assert (await received(stream), await stream.stream_exists("r1")) == (["end"], False)

@@ -96,10 +96,7 @@ async def follow_frames(
 ) -> Response:
     """A run's live frames, then `end`, or `gap` if some are missing. Reconnecting reruns nothing."""
     log = server.log
-    # Frames need no run, but those of a deleted run are hidden with it.
-    if not await log.engine.reads.run(run_id) and (
-        not await log.stream.stream_exists(run_id) or await listings.was_deleted(log, run_id)
-    ):
+    if not await log.engine.reads.run(run_id) and not await log.stream.stream_exists(run_id):
         raise NotFound(f"there is no run {run_id}")
     return EventStream(following.frames(log, run_id, last_event_id or query.after_id), server.streams)
 

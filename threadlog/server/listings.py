@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 from threadlog.handle.analytics import Analytics
 from threadlog.schemas.errors import InvalidInput
-from threadlog.schemas.runs import RunDeleted
 from threadlog.schemas.values import from_micros, to_micros
 from threadlog.server import models
 
@@ -91,10 +90,6 @@ async def run(log: Analytics, run_id: str) -> Row | None:
     if row["receipt_seq"] is not None:
         row["receipt"] = {name: row[_DELIVERY_NAMES.get(name, name)] for name in models.Delivery.model_fields}
     return {name: row[name] for name in models.Run.model_fields}
-
-
-async def was_deleted(log: Analytics, run_id: str) -> bool:
-    return bool(await log.sql("FROM facts WHERE run_id = ? AND kind = ?", [run_id, RunDeleted.kind]))
 
 
 async def stats(log: Analytics, query: models.StatsQuery, as_of: datetime) -> Row:

@@ -27,7 +27,7 @@ def command(seal: str | None, outputs: str | None, as_json: bool) -> None:
         _print("Note", report["notes"], report["note_counts"], _NOTES_SHOWN)
         _print("FAILED", report["findings"], report["finding_counts"], None)
         checked = ", ".join(
-            f"{count:,} {name.replace('_', ' ')}" for name, count in report["checked"].items()
+            f"{name.replace('_', ' ')}: {count:,}" for name, count in report["checked"].items()
         )
         click.echo(f"Checked {checked}.")
         if seal:
