@@ -100,6 +100,7 @@ class Node:
 
     def pause(self):
         self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)  # Until its last thread stops, it may still answer.
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
