@@ -13,6 +13,7 @@ class Difference(NamedTuple):
     tests: list[str]
     evidence: str | None = None
     passes_without_receipts: bool = False
+    may_pass: bool = False
 
 
 _LISTING = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
@@ -32,7 +33,7 @@ def surprise(result):
     if listed.evidence is None:
         return None
     if result["outcome"] != "failed":
-        return f"is listed, but {result['outcome']}"
+        return None if listed.may_pass else f"is listed, but {result['outcome']}"
     return None if re.search(listed.evidence, result["report"]) else "failed for another reason"
 
 
