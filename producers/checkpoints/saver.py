@@ -171,7 +171,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
         metadata, raws, writes = await self.store.read(thread_id, serializer, gather)
         self.store.note_channels((thread_id, saved.checkpoint_ns, saved.checkpoint_id), raws)
-        checkpoint: Any = serializer.loads(raws[0])
+        checkpoint: Checkpoint = serializer.loads(raws[0])
         if not isinstance(checkpoint, dict):
             raise CheckpointUnreadable(f"checkpoint {saved.checkpoint_id} is not in LangGraph's form")
         checkpoint["channel_values"] = {raw.channel: serializer.loads(raw) for raw in raws[1:]}

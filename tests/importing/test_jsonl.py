@@ -31,7 +31,6 @@ def write(folder, data, name="threads/t1/runs/r1.jsonl"):
         "\ufeff\n \r\n" + "\n\n\t\n".join(LINES) + "\n\n",
         "".join(f"\ufeff{line}\n" for line in reversed(LINES)),
         "\n".join(LINES).replace('"seq": 2', '"seq": 2.0'),
-        "\n".join(LINES).replace('"seq": 2', '"seq": "2"'),
     ],
     ids=[
         "plain",
@@ -40,7 +39,6 @@ def write(folder, data, name="threads/t1/runs/r1.jsonl"):
         "blank-lines",
         "joined-out-of-order",
         "seq-with-a-point",
-        "seq-as-text",
     ],
 )
 def test_every_form_imports_the_same(text, embedded, tmp_path):
@@ -112,8 +110,9 @@ def test_an_empty_file_and_old_line_ends_are_told_apart_from_success(embedded, t
         ("\n".join(json.dumps(json.loads(line), indent=2) for line in LINES), "several lines each"),
         ("\r\n".join(LINES).encode("utf-16"), "UTF-16"),
         ("// exported today\n", "a comment"),
+        (LINES[0].replace('"seq": 1', '"seq": "1"'), "not the text '1'"),
     ],
-    ids=["indented-array", "array", "indented", "utf-16", "comment"],
+    ids=["indented-array", "array", "indented", "utf-16", "comment", "numbers-as-text"],
 )
 def test_a_file_in_another_form_is_one_problem_that_names_it(data, cause, embedded, tmp_path):
     [problem] = embedded.sync.import_from(write(tmp_path, data)).problems

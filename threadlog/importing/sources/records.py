@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -64,10 +63,10 @@ WriteKey = tuple[Address, str, int]
 def event_from(record: Mapping[str, Any]) -> SourceEvent:
     """From a record as DeerFlow's event stores return it, or a row of a table of events."""
     seq = record.get("seq")
-    if isinstance(seq, str) and re.fullmatch(r"[0-9]{1,19}", seq):
-        seq = int(seq)  # Many tools export a 64-bit integer as text.
     if not isinstance(seq, int | float) or isinstance(seq, bool) or not 0 <= seq < 2**63 or seq % 1:
-        raise InvalidInput(f"seq must be a whole number, not {reprlib.repr(seq)}")
+        # Where the seq is text, so are the token counts, which reports would then take as 0.
+        given = f"the text {reprlib.repr(seq)}" if isinstance(seq, str) else reprlib.repr(seq)
+        raise InvalidInput(f"seq must be a whole number, not {given}")
     if missing := [name for name in ("run_id", "event_type", "category") if name not in record]:
         raise InvalidInput(f"{missing[0]} is missing")
     content, metadata = record.get("content", ""), record.get("event_metadata", record.get("metadata"))
