@@ -31,7 +31,7 @@ class Subscription:
         self._grace_seconds = grace_seconds
         self._has_seen_run = False
         self._was_deleted: bool | None = None
-        """Before the subscription began. Frames need no run, but those of a deleted run are hidden with it."""
+        """At the start. Frames need no run, but those of a deleted run are hidden with it."""
         self._check_at = 0.0
         self._quiet_since: float | None = None
         """When the run was first seen to be over, with no frame since."""
