@@ -1,9 +1,12 @@
 -- The tables that SQL users see, over those that replay fills. Times are UTC.
 
+-- Unions go two at a time. DuckDB 1.5 rewords a longer one on saving it, and `verify` compares views by text.
 CREATE VIEW replay.facts AS
 SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.journal
-UNION ALL SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.checkpoints
-UNION ALL SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.other_facts;
+UNION ALL FROM (
+    SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.checkpoints
+    UNION ALL SELECT thread_id, partition, seq, commit_seq, kind, run_id, "at", size FROM replay.other_facts
+);
 
 CREATE VIEW facts AS
 SELECT * REPLACE (make_timestamp("at") AS "at") FROM replay.facts
@@ -124,8 +127,10 @@ FROM (
     SELECT thread_id, size, "at", IF(hidden.seq IS NULL, part, 'deleted') AS part
     FROM (
         SELECT thread_id, seq, size, "at", 'journal' AS part FROM replay.journal
-        UNION ALL SELECT thread_id, seq, size, "at", 'checkpoints' FROM replay.checkpoints
-        UNION ALL SELECT thread_id, seq, size, "at", 'other' FROM replay.other_facts
+        UNION ALL FROM (
+            SELECT thread_id, seq, size, "at", 'checkpoints' FROM replay.checkpoints
+            UNION ALL SELECT thread_id, seq, size, "at", 'other' FROM replay.other_facts
+        )
     ) LEFT JOIN (SELECT DISTINCT thread_id, seq FROM replay.hidden) AS hidden USING (thread_id, seq)
 )
 WHERE NOT starts_with(thread_id, '@threadlog/')

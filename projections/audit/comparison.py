@@ -23,8 +23,10 @@ from threadlog.projections.tables import TABLES, as_relation, quoted
 _SEQ_COLUMNS = ("seq", "changed_seq", "intent_seq")
 _BUILT_IN = {projection.schema: projection for projection in (BODIES, USAGE)}
 _DIGEST_TYPES = {"source": "VARCHAR", "thread_id": "VARCHAR", "seq": "BIGINT", "digest": "VARCHAR"}
+# DuckDB 1.5 quotes the names of types in a view until it has been saved.
 _VIEW_DIGESTS = """
-SELECT concat('view ', schema_name, '.', view_name), NULL, NULL, md5(sql) FROM duckdb_views()
+SELECT concat('view ', schema_name, '.', view_name), NULL, NULL, md5(replace(sql, '"', ''))
+FROM duckdb_views()
 WHERE NOT internal AND list_contains($1::VARCHAR[], schema_name)
     AND NOT (schema_name = 'main' AND list_contains($2::VARCHAR[], view_name))"""
 

@@ -3,7 +3,15 @@
 import subprocess
 import textwrap
 
+import duckdb
+import pytest
+
 import threadlog
+
+needs_duckdb_2 = pytest.mark.skipif(
+    duckdb.__version__.startswith("1."),
+    reason="DuckDB 1 starts a thread on import, and crashes any forked child that ends by sys.exit",
+)
 
 PRELUDE = """
 import asyncio, os, signal, sys, threadlog
@@ -39,6 +47,7 @@ def texts(address):
         return [message["content"] for message in log.sync.events.list_messages("t1")]
 
 
+@needs_duckdb_2
 def test_a_child_is_told_to_open_its_own_handle_and_leaves_the_parents_unharmed(spawn, address):
     program = """
         write(log, "before")
@@ -91,6 +100,7 @@ def test_a_childs_writes_outlive_the_close_of_the_parents_handle(spawn, tmp_path
     assert texts(tmp_path) == ["parent", "first", "second"]
 
 
+@needs_duckdb_2
 def test_a_handle_that_was_not_used_before_the_fork_serves_both(spawn, tmp_path):
     program = """
         if fork() == 0:
