@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -11,11 +11,9 @@ from threadlog.producers.rules.fencing import Fence
 from threadlog.projections.reads import Index
 from threadlog.projections.state import Thread
 from threadlog.schemas.base import Event, Fact
-from threadlog.schemas.journal import JournalEntry
 
 T = TypeVar("T")
 MAX_GROUP_BYTES = 8 * 2**20
-_EVENT_BYTES = 256
 
 
 @dataclass(slots=True)
@@ -32,16 +30,6 @@ class Command(Generic[T]):
     """Earlier commands share a group with this one, and `decide` does not see them, up to this size."""
     size: int = 0
     """About how many bytes the command holds while it waits. A small one may leave this out."""
-
-
-def size_of(events: Iterable[Event]) -> int:
-    """For `Command.size`, without encoding anything."""
-    size = 0
-    for event in events:
-        size += _EVENT_BYTES
-        if isinstance(event, JournalEntry):
-            size += len(event.content) + len(event.metadata)
-    return size
 
 
 def no_answer(thread: Thread, facts: Sequence[Fact]) -> None:
