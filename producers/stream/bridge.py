@@ -61,6 +61,7 @@ class StreamBridge:
         self._is_shut_down = False
 
     def _open(self) -> Channel:
+        self._engine.reads.birthplace.require_here()
         with self._lock:
             if self._is_shut_down:
                 raise LogClosed("the log is closed")
@@ -93,6 +94,7 @@ class StreamBridge:
 
     async def flush(self) -> bool:
         """Wait until subscribers in any process can read what has been published. False if that fails."""
+        self._engine.reads.birthplace.require_here()
         channel = self._channel
         return channel is None or await channel.outbox.flush(MAX_WAIT_SECONDS)
 
