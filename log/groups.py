@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 
 from threadlog.schemas.base import Event, Stamp
-from threadlog.schemas.codec import Body, encode, encode_body
+from threadlog.schemas.codec import Body, encode, encode_body, group_encoder
 from threadlog.schemas.control import Fragment
 
 # With its stamp, a record stays well under the 1 MiB that a Kafka broker accepts by default.
@@ -31,11 +31,15 @@ def lay_out(members: Sequence[Member], template: Stamp) -> list[tuple[Stamp, Eve
         else:
             fragments = _fragments(encode(template._replace(epoch=epoch), body))
             pieces += [(fragment, encode_body(fragment), epoch) for fragment in fragments]
-    records = []
-    for position, (event, body, epoch) in enumerate(pieces):
-        stamp = Stamp(thread_id, at, writer, number, position, len(pieces), basis, role, epoch)
-        records.append((stamp, event, encode(stamp, body)))
-    return records
+    stamps = [
+        Stamp(thread_id, at, writer, number, position, len(pieces), basis, role, piece[2])
+        for position, piece in enumerate(pieces)
+    ]
+    record = group_encoder(stamps[0])
+    return [
+        (stamps[position], event, record(position, epoch, body))
+        for position, (event, body, epoch) in enumerate(pieces)
+    ]
 
 
 def _fragments(record: bytes) -> list[Fragment]:

@@ -147,12 +147,16 @@ class RecordFile:
 
     def place(self, records: Sequence[tuple[int, int, bytes]], ends: Mapping[int, int]) -> None:
         """Copy each (partition, seq, value) to its given seq, and move the ends at least to `ends`."""
-        with self._explained(), self._writer as writer, _transaction(writer):
-            self._insert(writer, records)
-            writer.executemany(
-                "INSERT INTO ends VALUES (?, ?) ON CONFLICT DO UPDATE SET seq = max(seq, excluded.seq)",
-                ends.items(),
-            )
+        with self._explained(), self._writer as writer:
+            if not ends and len(records) <= _ROWS_PER_STATEMENT:
+                return self._insert(writer, records)
+            with _transaction(writer):
+                self._insert(writer, records)
+                writer.executemany(
+                    "INSERT INTO ends VALUES (?, ?) ON CONFLICT DO UPDATE SET seq = max(seq, excluded.seq)",
+                    ends.items(),
+                )
+        return None
 
     def _insert(self, writer: sqlite3.Connection, records: Sequence[tuple[int, int, bytes]]) -> None:
         for start in range(0, len(records), _ROWS_PER_STATEMENT):

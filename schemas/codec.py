@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from io import BytesIO
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from threadlog.schemas.events import EVENT_TYPES
 MARKER = b"\xc3\x01"
 PREFIX_BYTES = len(MARKER) + 8
 
+_NULL = ("null", None)
 _MAX_STAMP_BYTES = 8192
 _YEAR_9999 = 253_370_764_800_000_000
 
@@ -70,6 +71,8 @@ class _Writer(NamedTuple):
     prefix: bytes
     fields: Any
     is_flat: bool
+    optional: list[tuple[str, str]]
+    """The fields that are null or of one plain type, and that type."""
 
 
 @cache
@@ -80,6 +83,11 @@ def _writer(model: type[Event]) -> _Writer:
         MARKER + bytes.fromhex(fingerprint_of(schema)),
         parse_schema({**schema, "fields": fields}),
         is_flat='"record"' not in json.dumps(fields),
+        optional=[
+            (field["name"], field["type"][1])
+            for field in fields
+            if type(field["type"]) is list and type(field["type"][1]) is str
+        ],
     )
 
 
@@ -89,21 +97,48 @@ def _stamp_schema() -> Any:
 
 
 def encode_body(event: Event) -> Body:
-    prefix, schema, is_flat = _writer(type(event))
-    out = BytesIO()
+    prefix, schema, is_flat, optional = _writer(type(event))
+    datum = event.__dict__.copy() if is_flat else event.__pydantic_serializer__.to_python(event)
+    for name, branch in optional:
+        # Told the branch of a union, fastavro need not validate the value against each.
+        datum[name] = _NULL if (value := datum[name]) is None else (branch, value)
     try:
-        schemaless_writer(out, schema, event.__dict__ if is_flat else event.model_dump())
+        return Body(prefix, _encoded(schema, datum))
     except (ValueError, TypeError, OverflowError) as error:
         raise InvalidInput(f"a {event.kind} event cannot be encoded: {type(error).__name__}") from error
-    return Body(prefix, out.getvalue())
 
 
 def encode(stamp: Stamp, body: Body) -> bytes:
-    """An Avro record is its fields one after another, so the stamp can be put in front of a body."""
+    return group_encoder(stamp)(stamp.position, stamp.epoch, body)
+
+
+def group_encoder(stamp: Stamp) -> Callable[[int, int, Body], bytes]:
+    """From a record's position, epoch and body to its bytes. A group's stamps differ in nothing else.
+
+    An Avro record is its fields one after another, so what they share is encoded once.
+    """
+    fields = stamp._asdict()
+    head, middle = (_encoded(schema, fields) for schema in _shared_parts_of_stamp())
+    return lambda position, epoch, body: b"".join(
+        (body.prefix, head, _long(position), middle, _long(epoch), body.fields)
+    )
+
+
+@cache
+def _shared_parts_of_stamp() -> list[Any]:
+    fields, position = _stamp_schema()["fields"], Stamp._fields.index("position")
+    parts = (fields[:position], fields[position + 1 : Stamp._fields.index("epoch")])
+    return [parse_schema({"type": "record", "name": "Part", "fields": part}) for part in parts]
+
+
+@lru_cache(maxsize=4096)
+def _long(number: int) -> bytes:
+    return _encoded("long", number)
+
+
+def _encoded(schema: Any, datum: object) -> bytes:
     out = BytesIO()
-    out.write(body.prefix)
-    schemaless_writer(out, _stamp_schema(), stamp._asdict())
-    out.write(body.fields)
+    schemaless_writer(out, schema, datum)
     return out.getvalue()
 
 

@@ -97,10 +97,10 @@ class Replay:
         await self._stores.stream.publish_end(self._run_id)
 
     async def aput(self, kind: str, size: int) -> None:
-        """Each step moves one small channel on. When the state has grown, that is a new message."""
+        """Each step empties one small channel and fills the next. Growth of the state is a new message."""
         saver, self._step = self._stores.checkpointer, self._step + 1
         node = f"branch:to:middleware_{self._step % _STEP_CHANNELS}"
-        changed = [node]
+        changed = [node, f"branch:to:middleware_{(self._step - 1) % _STEP_CHANNELS}"]
         if (growth := size - self._state_bytes - 3000) > _MESSAGE_OVERHEAD_BYTES or not self._messages:
             reply = AIMessage(text(max(growth - _MESSAGE_OVERHEAD_BYTES, 1), self._step), id=f"m{self._step}")
             self._messages = [*self._messages, reply]

@@ -26,6 +26,16 @@ class _Producer(KafkaProducer):
         # Its exit hook would run before the handle's, and so before queued writes were sent.
         self._unregister_cleanup()  # type: ignore[attr-defined]
 
+    def send_together(self, topic: str, records: Sequence[tuple[int, bytes, bytes | None]]) -> list[Any]:
+        """`send` wakes the sending thread at once, so the first record would get a round trip to itself."""
+        sender = self._sender  # type: ignore[attr-defined]
+        sender.wakeup = lambda: None
+        try:
+            return [self.send(topic, value, key, partition=number) for number, key, value in records]
+        finally:
+            del sender.wakeup
+            sender.wakeup()
+
     def abandon(self) -> None:
         """`close` raises while records are pending, and leaves the thread that goes on sending them."""
         self._closed = True
@@ -51,7 +61,7 @@ class Sender:
         with self._lock:
             producer = self._producer_for(topic)
             try:
-                sent = [producer.send(topic, value, key, partition=number) for number, key, value in records]
+                sent = producer.send_together(topic, records)
                 offsets = [future.get(self._timeout_seconds + 1).offset for future in sent]
             except (KafkaError, ValueError) as error:  # A partition that has gone is a ValueError.
                 self._discard()

@@ -1,5 +1,6 @@
 """A Kafka topic as the log, read through a local mirror in the embedded log's format."""
 
+import itertools
 import threading
 import time
 import uuid
@@ -46,6 +47,10 @@ class KafkaLog:
         self._catalog_end = 0
         self._is_read_only = False
         self._fetch_lock = threading.Lock()
+        self._turns = itertools.count()
+        self._unsynced: set[int] = set()
+        self._synced_at: dict[int, int] = {}
+        """The turn at which each partition's last completed sync began."""
         with ExitStack() as resources, Topics.connect(address, timeout_seconds) as topics:
             self._sender = Sender(address, timeout_seconds)
             resources.callback(self._sender.close)
@@ -114,13 +119,25 @@ class KafkaLog:
         self._require_no_shorter({partition: seq - 1 for partition, seq, _ in reversed(placed)}, before)
         try:
             if behind := self._mending(lambda: self.mirror.add_adjoining(placed)):
-                self._mending(lambda: self._fetch_missing(lambda: behind))
+                self._mending(lambda: self._read_back(behind))
         except LogUnavailable as error:
             raise WriteOutcomeUnknown(f"a write was stored but could not be read back: {error}") from error
         return seqs
 
     def sync(self, partitions: Collection[int]) -> None:
-        self._mending(lambda: self._fetch_missing(lambda: self._true_ends(partitions)))
+        """Callers that wait for the broker at the same time share the next question to it."""
+        asked_at = next(self._turns)
+        self._unsynced.update(partitions)
+
+        def unless_answered() -> None:
+            with self._fetching():
+                if any(self._synced_at.get(partition, -1) < asked_at for partition in partitions):
+                    wanted, self._unsynced = self._unsynced.union(partitions), set()
+                    began_at = next(self._turns)
+                    self._fetch_missing(self._true_ends(wanted))
+                    self._synced_at |= dict.fromkeys(wanted, began_at)
+
+        self._mending(unless_answered)
 
     def ends(self) -> Sequence[int]:
         return self._mending(self.mirror.ends)
@@ -188,10 +205,14 @@ class KafkaLog:
         self._require_no_shorter(ends, before)
         return ends
 
-    def _fetch_missing(self, targets: Callable[[], Mapping[int, int]]) -> None:
+    def _read_back(self, targets: Mapping[int, int]) -> None:
         with self._fetching():
-            wanted, mirrored = targets(), self.mirror.ends()
-            self._fetch({partition: seq for partition, seq in wanted.items() if seq > mirrored[partition]})
+            self._fetch_missing(targets)
+
+    def _fetch_missing(self, targets: Mapping[int, int]) -> None:
+        mirrored = self.mirror.ends()
+        if missing := {partition: seq for partition, seq in targets.items() if seq > mirrored[partition]}:
+            self._fetch(missing)
 
     def _recheck_mirror(self) -> None:
         self._true_ends(range(self.identity.partitions))

@@ -22,6 +22,8 @@ class Mirror:
             timeout_seconds,
         )
         self.lock = threading.RLock()
+        self._ends: Sequence[int] | None = None
+        """Nothing else writes to the file, so it is asked only once."""
         try:
             self.file = self._open()
         except LogDamaged:
@@ -38,11 +40,13 @@ class Mirror:
     def clear(self) -> None:
         with self.lock:
             self.file.close()
+            self._ends = None
             self._start_afresh()
 
     def ends(self) -> Sequence[int]:
         with self.lock:
-            return self.file.ends(self._partitions)
+            self._ends = self._ends or self.file.ends(self._partitions)
+            return self._ends
 
     def read(self, partition: int, after: int, through: int) -> list[tuple[int, bytes]]:
         with self.lock:
@@ -63,7 +67,9 @@ class Mirror:
                 elif seq > ends[partition]:
                     behind[partition] = seq
             if adjoining:
+                self._ends = None  # In case it fails.
                 self.file.place(adjoining, {})
+                self._ends = ends
         return behind
 
     def add_fetched(self, partition: int, records: Sequence[tuple[int, bytes]], through: int) -> int | None:
@@ -74,6 +80,7 @@ class Mirror:
             if differing := [seq for seq, value in records if held.get(seq, value) != value]:
                 return differing[0]
             if through > end:
+                self._ends = None
                 self.file.place(
                     [(partition, *record) for record in records if record[0] > end], {partition: through}
                 )
@@ -86,4 +93,5 @@ class Mirror:
 
     def close(self) -> None:
         with self.lock:
+            self._ends = None
             self.file.close()

@@ -1,6 +1,6 @@
 """Storing values as what is new in them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from threadlog.producers.checkpoints.diff import MIN_COPY_BYTES, find_copies
@@ -34,12 +34,12 @@ Recent = dict[Key, Known]
 """The values that a thread's next ones probably resemble, oldest first. Replaced, never changed."""
 
 
-def with_newest(recent: Recent, newest: Recent) -> Recent:
-    """Drop the oldest values once they far outweigh the new ones."""
-    room = _SPARE_BYTES + 3 * max((len(known.data) for known in (recent | newest).values()), default=0)
+def with_newest(recent: Recent, newest: Recent, absorbed: Collection[Key] = ()) -> Recent:
+    """Drop the absorbed values, and the oldest once they far outweigh the new ones."""
+    room = _SPARE_BYTES + 3 * max([0, *[len(known.data) for known in (recent | newest).values()]])
     older: list[tuple[Key, Known]] = []
     for key, known in reversed(recent.items()):
-        if key not in newest and len(known.data) <= room and len(older) < _MAX_KNOWN:
+        if key not in newest and key not in absorbed and len(known.data) <= room and len(older) < _MAX_KNOWN:
             room -= len(known.data)
             older.append((key, known))
     return dict(reversed(older)) | newest
@@ -55,6 +55,8 @@ class Encoder:
     def __init__(self, recent: Recent, value_at: Callable[[int, int], StoredValue]) -> None:
         self.values: list[StoredValue] = []
         self.newest: Recent = {}
+        self.absorbed: set[Key] = set()
+        """Tasks' writes that a channel's value now holds most of, so there is no more to find in them."""
         self._recent = recent
         self._literals: list[bytes | memoryview] = []
         self._literal_size = 0
@@ -74,7 +76,7 @@ class Encoder:
             self.newest[key] = previous  # Later values refer to the original, so no chain grows.
             self._store(raw, [Piece(previous.seq, previous.slot, 0, len(data))], previous.depth + 1)
             return
-        pieces, depth = self._difference(data, self._sources(key))
+        pieces, depth = self._difference(key, data)
         # A flat list of pieces grows with the value, so a large value is flattened less often.
         if depth > min(max(_MIN_DEPTH_LIMIT, len(data) // _BYTES_PER_LEVEL), _MAX_DEPTH_LIMIT):
             pieces, depth = self._expander.expand(pieces), 0
@@ -82,7 +84,7 @@ class Encoder:
         self.newest[key] = Known(THIS_EVENT, len(self.values), depth, data)
         self._store(raw, pieces, depth)
 
-    def _sources(self, key: Key) -> list[Known]:
+    def _sources(self, key: Key) -> list[tuple[Key, Known]]:
         """The channel's last value comes first, from another namespace if this one is new."""
         candidates = self._recent | self.newest
         newest_first = list(reversed(candidates.items()))
@@ -90,15 +92,18 @@ class Encoder:
             known for (_, channel, task), known in newest_first if (channel, task) == (key[1], None)
         )
         first = (candidates.get(key) or next(same_channel, None)) if key[2] is None else None
-        others = [known for _, known in newest_first if known is not first][:_MAX_SOURCES]
-        return [first or _NOTHING, *others]
+        others = [source for source in newest_first if source[1] is not first][:_MAX_SOURCES]
+        return [(key, first or _NOTHING), *others]
 
-    def _difference(self, data: bytes, sources: Sequence[Known]) -> tuple[list[Piece], int]:
+    def _difference(self, key: Key, data: bytes) -> tuple[list[Piece], int]:
         view, pieces, reached, depth = memoryview(data), [], 0, 0
-        for start, length, number, source_start in find_copies(data, [source.data for source in sources]):
+        sources = self._sources(key)
+        for start, length, number, source_start in find_copies(data, [known.data for _, known in sources]):
             if start > reached:
                 pieces.append(self._literal(view[reached:start]))
-            source = sources[number]
+            source_key, source = sources[number]
+            if key[2] is None and source_key[2] is not None and 2 * length > len(source.data):
+                self.absorbed.add(source_key)
             pieces.append(Piece(source.seq, source.slot, source_start, length))
             reached, depth = start + length, max(depth, source.depth + 1)
         if reached < len(data):

@@ -12,6 +12,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 CACHE_BYTES = 48 * 2**20
 _ENTRY_BYTES = 300
+_set = object.__setattr__
 _MESSAGE_TYPES = frozenset({AIMessage, HumanMessage, SystemMessage, ToolMessage})
 
 # With these, packing refuses all but exact built-in types, so equal bytes mean equal fields.
@@ -111,12 +112,9 @@ class MessageCache:
 
 def _fresh_copy(known: _Loaded) -> BaseMessage:
     message = object.__new__(known[0])
-    message.__setstate__(
-        {
-            "__dict__": ormsgpack.unpackb(known[1]),
-            "__pydantic_fields_set__": known[2].copy(),
-            "__pydantic_extra__": {},
-            "__pydantic_private__": None,
-        }
-    )
+    # What `__setstate__` does, in half the time.
+    _set(message, "__dict__", ormsgpack.unpackb(known[1]))
+    _set(message, "__pydantic_fields_set__", known[2].copy())
+    _set(message, "__pydantic_extra__", {})
+    _set(message, "__pydantic_private__", None)
     return message

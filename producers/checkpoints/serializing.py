@@ -1,5 +1,6 @@
 """Values to bytes and back, with encryption applied after differencing rather than before."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +20,16 @@ from threadlog.schemas.values import clean_text
 MAX_STATE_BYTES = 250 * 2**20
 
 _COMPRESSION_LEVEL = 1
+
+
+class _Zstd(threading.local):
+    """Making a compressor takes longer than compressing a message."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(_COMPRESSION_LEVEL)
+
+
+_zstd = _Zstd()
 
 
 class Raw(NamedTuple):
@@ -54,7 +65,7 @@ class Serializer:
 
     def seal(self, literals: bytes) -> tuple[str | None, bytes]:
         """The cipher's name, and the bytes as they are stored."""
-        compressed = zstandard.compress(literals, _COMPRESSION_LEVEL) if literals else b""
+        compressed = _zstd.compressor.compress(literals) if literals else b""
         return self._cipher.encrypt(compressed) if self._cipher else (None, compressed)
 
     def unseal(self, event: StateEvent) -> bytes:

@@ -1,6 +1,6 @@
 """Writing and reading a thread's state as serialized values. Shared by all copies of a checkpointer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from threadlog.log.facts import WouldBlock
@@ -8,6 +8,8 @@ from threadlog.log.lru import WeightedCache
 from threadlog.producers.checkpoints.decoding import Decoder
 from threadlog.producers.checkpoints.encoding import (
     Encoder,
+    Key,
+    Known,
     Recent,
     is_worth_knowing,
     with_newest,
@@ -64,10 +66,10 @@ class StateStore:
         if (size := sum(len(raw.data) for raw in raws)) > MAX_STATE_BYTES:
             raise LimitExceeded(f"a state of {size} bytes is past the limit of {MAX_STATE_BYTES}")
         acting = acting_for.get()
-        newest: Recent = {}
+        encoder: Encoder
 
         def decide(thread: Thread, now: int) -> list[Event]:
-            nonlocal newest
+            nonlocal encoder
             if acting is not None and acting in fences:
                 require_executing(thread, acting)
             recent = self._recent.get(thread_id) or {}
@@ -76,16 +78,15 @@ class StateStore:
             encoder = Encoder(recent, self._decoder(thread.partition, serializer, {}, quick=False).value_at)
             for raw in raws:
                 encoder.add((fields["checkpoint_ns"], raw.channel, fields.get("task_id")), raw)
-            newest = encoder.newest
             cipher, literals = serializer.seal(encoder.literals)
             return [event_type(**fields, values=encoder.values, literals=literals, cipher=cipher)]
 
         def learn(thread: Thread, facts: Sequence[Fact]) -> None:
             seq = facts[0].seq
-            self._learn(
-                thread_id,
-                {key: k._replace(seq=seq) if k.seq == THIS_EVENT else k for key, k in newest.items()},
-            )
+            newest = {
+                key: Known(seq, *k[1:]) if k.seq == THIS_EVENT else k for key, k in encoder.newest.items()
+            }
+            self._learn(thread_id, newest, encoder.absorbed)
 
         command = Command(
             check_thread_id(thread_id),
@@ -120,10 +121,10 @@ class StateStore:
             self._learn(thread_id, newest)
         return raws
 
-    def _learn(self, thread_id: str, newest: Recent) -> None:
+    def _learn(self, thread_id: str, newest: Recent, absorbed: Collection[Key] = ()) -> None:
         recent = self._recent.get(thread_id)
         if newest or recent is None:
-            recent = with_newest(recent or {}, newest)
+            recent = with_newest(recent or {}, newest, absorbed)
             self._recent.put(thread_id, recent, 500 + sum(len(known.data) + 300 for known in recent.values()))
 
     def _decoder(self, partition: int, serializer: Serializer, recent: Recent, *, quick: bool) -> Decoder:
