@@ -60,7 +60,7 @@ async def test_seal_then_verify(log, address, tmp_path, monkeypatch):
 
     passed = run_command("verify", "--seal", seal)
     assert passed.exit_code == 0
-    assert "4 sealed records" in passed.stdout and json.loads(seal.read_text())["digest"] in passed.stdout
+    assert "sealed records: 4" in passed.stdout and json.loads(seal.read_text())["digest"] in passed.stdout
 
     seq = forge(log, RunStatusChanged(run_id="r1", status="running"))
     failed = run_command("verify")

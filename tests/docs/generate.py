@@ -14,7 +14,7 @@ GENERATED = re.compile(r"(?<=<!-- python -m tests.docs.generate -->\n).*?(?=<!--
 
 
 def commands():
-    root = click.Context(cli, info_name="threadlog", terminal_width=100, max_content_width=100)
+    root = click.Context(cli, info_name="threadlog", terminal_width=100, **cli.context_settings)
     sections = []
     for name in cli.list_commands(root):
         command = cli.get_command(root, name)
