@@ -22,6 +22,7 @@ _BORROWER_WAIT_SECONDS = 60
 
 _SETTINGS: dict[str, Any] = {
     "default_block_size": 16384,
+    "storage_compatibility_version": "latest",
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_community_extensions": False,

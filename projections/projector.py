@@ -27,6 +27,8 @@ Watcher = Callable[[Thread, Sequence[Fact]], None]
 
 FLUSH_RECORDS = 16_384
 COUNTED_BATCH_SEQS = 16_384
+# Few enough to be freed before Python's collector takes them for long-lived, which slows replay by a third.
+_DECODED_AT_ONCE = 96
 
 
 class Projector:
@@ -114,8 +116,10 @@ class Projector:
         ends = self.log.ends()
         for partition in range(len(ends)) if partitions is None else partitions:
             while self.positions[partition] < ends[partition]:
-                records = self.log.read(partition, self.positions[partition], ends[partition])
-                self._fold_records(partition, records, records[-1][0] if records else ends[partition])
+                if records := self.log.read(partition, self.positions[partition], ends[partition]):
+                    self._fold_records(partition, records)
+                else:
+                    self._fold(partition, [], [], ends[partition], {})
                 if progress:
                     progress(sum(self.positions), sum(ends))
 
@@ -123,26 +127,35 @@ class Projector:
         """Fold records that this process has just appended, without reading them back if none is between."""
         first, last = records[0].seq, records[-1].seq
         if first == self.positions[partition] + 1 and last == first + len(records) - 1:
-            self._fold(partition, records, [], last)
+            self._fold(partition, records, [], last, {})
         elif self.positions[partition] < last:
             self.catch_up([partition])
 
-    def _fold_records(self, partition: int, records: Iterable[tuple[int, bytes]], through: int) -> None:
+    def _fold_records(self, partition: int, records: Sequence[tuple[int, bytes]]) -> None:
         decode = self.reader.decode
-        decoded, junk = [], []
-        for seq, value in records:
-            try:
-                stamp, event = decode(value)
-                decoded.append(Fact(seq, stamp, event, len(value)))
-            except NotAnEvent as error:
-                junk.append(SetAside(None, partition, seq, f"junk: {error}"))
-        self._fold(partition, decoded, junk, through)
+        waiting: dict[int, Fact] = {}
+        for start in range(0, len(records), _DECODED_AT_ONCE):
+            decoded, junk = [], []
+            for seq, value in records[start : start + _DECODED_AT_ONCE]:
+                try:
+                    decoded.append(Fact._make((seq, *decode(value), len(value))))
+                except NotAnEvent as error:
+                    junk.append(SetAside(None, partition, seq, f"junk: {error}"))
+            self._fold(partition, decoded, junk, seq, waiting)
 
-    def _fold(self, partition: int, records: Sequence[Fact], junk: list[SetAside], through: int) -> None:
+    def _fold(
+        self,
+        partition: int,
+        records: Sequence[Fact],
+        junk: list[SetAside],
+        through: int,
+        waiting: dict[int, Fact],
+    ) -> None:
+        """`waiting` holds the records of groups that have yet to end."""
         self.cache.load({record.stamp.thread_id for record in records})
         changes = self._changes
         try:
-            self._judge(partition, records, changes)
+            self._judge(partition, records, changes, waiting)
         except BaseException:
             # Part of the batch is applied, so memory can no longer be trusted. DuckDB still can.
             self._stop(discard=False)
@@ -155,9 +168,10 @@ class Projector:
             self.begin_flush()
         self.trim()
 
-    def _judge(self, partition: int, records: Sequence[Fact], changes: Changes) -> None:
+    def _judge(
+        self, partition: int, records: Sequence[Fact], changes: Changes, waiting: dict[int, Fact]
+    ) -> None:
         threads, watchers = self.cache.threads, self.watchers
-        waiting: dict[int, Fact] = {}
         voids: list[Void] = []
         for record in records:
             seq, stamp = record[0], record[1]

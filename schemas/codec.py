@@ -176,7 +176,7 @@ class Decoder:
         stream.seek(PREFIX_BYTES)
         try:
             datum: Any = schemaless_reader(stream, writer_schema, reader_schema)
-            stamp, event = Stamp(**datum["stamp"]), validate(datum)
+            stamp, event = Stamp._make(datum["stamp"].values()), validate(datum)
             # What replay lets in, every later read has to cope with.
             for name, is_object in json_fields:
                 text = datum[name]
