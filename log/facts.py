@@ -11,6 +11,8 @@ from threadlog.schemas.control import Fragment
 from threadlog.schemas.errors import LogDamaged
 
 CACHE_BYTES = 32 * 2**20
+# Few enough to be freed before Python's collector takes them for long-lived, which slows a scan by a third.
+DECODED_AT_ONCE = 96
 _OVERHEAD_BYTES = 1200
 _QUICK_RECORDS = 64
 SCHEMA_ENTRY = "schema/"
@@ -65,6 +67,11 @@ class FactReader:
                 fact = self.join(list(self._fragments_ending_at(partition, fact))[::-1])
             facts.append(fact)
         return facts
+
+    def scan(self, partition: int, seqs: Sequence[int]) -> Iterator[Fact]:
+        """The same, a few at a time."""
+        for start in range(0, len(seqs), DECODED_AT_ONCE):
+            yield from self.load(partition, seqs[start : start + DECODED_AT_ONCE])
 
     def remember(self, partition: int, fact: Fact) -> Fact:
         if fact.size < CACHE_BYTES // 8:

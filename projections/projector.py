@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import duckdb
 
-from threadlog.log.facts import FactReader
+from threadlog.log.facts import DECODED_AT_ONCE, FactReader
 from threadlog.log.gate import Void
 from threadlog.log.interface import Log
 from threadlog.projections import fold, memory, storage
@@ -27,8 +27,6 @@ Watcher = Callable[[Thread, Sequence[Fact]], None]
 
 FLUSH_RECORDS = 16_384
 COUNTED_BATCH_SEQS = 16_384
-# Few enough to be freed before Python's collector takes them for long-lived, which slows replay by a third.
-_DECODED_AT_ONCE = 96
 
 
 class Projector:
@@ -134,9 +132,9 @@ class Projector:
     def _fold_records(self, partition: int, records: Sequence[tuple[int, bytes]]) -> None:
         decode = self.reader.decode
         waiting: dict[int, Fact] = {}
-        for start in range(0, len(records), _DECODED_AT_ONCE):
+        for start in range(0, len(records), DECODED_AT_ONCE):
             decoded, junk = [], []
-            for seq, value in records[start : start + _DECODED_AT_ONCE]:
+            for seq, value in records[start : start + DECODED_AT_ONCE]:
                 try:
                     decoded.append(Fact._make((seq, *decode(value), len(value))))
                 except NotAnEvent as error:

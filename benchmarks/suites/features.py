@@ -7,6 +7,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import httpx
@@ -101,25 +102,23 @@ async def get(client: httpx.AsyncClient, path: str, number: int) -> None:
 
 @asynccontextmanager
 async def browsing(url: str) -> AsyncIterator[Calls]:
-    """From navigation until the page has fetched all that it shows. Needs Chromium and Playwright."""
-    try:
-        from playwright.async_api import async_playwright
-    except ImportError:
-        async_playwright = None
-    if async_playwright is None or not (chromium := shutil.which("chromium")):
+    """From navigation until the page shows its data. Needs Chromium and Playwright."""
+    if not (find_spec("playwright") and shutil.which("chromium")):
         yield {}
         return
-    async with async_playwright() as playwright:
-        page = await (await playwright.chromium.launch(executable_path=chromium)).new_page()
+    from tests.server.browser import chromium
 
-        async def show(fragment: str, text: str, number: int) -> None:
+    async with chromium() as browser:
+        page = await browser.new_page()
+
+        async def show(fragment: str, selector: str, text: str, number: int) -> None:
             await page.goto("about:blank")
             await page.goto(url + fragment)
-            await page.get_by_text(text).first.wait_for()
+            await page.locator(selector, has_text=text).first.wait_for()
 
         yield {
-            "Page: runs": (partial(show, "", "success"), 5),
-            "Page: one run": (partial(show, "#/runs/run5", "read_file"), 5),
+            "Page: runs": (partial(show, "", "td", "success"), 5),
+            "Page: one run": (partial(show, "#/runs/run5", "main", "read_file"), 5),
         }
 
 

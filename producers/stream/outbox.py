@@ -131,7 +131,6 @@ class Outbox:
     def _work(self) -> None:
         while self._queue or not self._is_closing:
             self._has_work.wait()
-            self._is_urgent.wait(LINGER_SECONDS)
             batch = self._take_batch()
             if batch and not self._store(batch):
                 return
@@ -139,6 +138,8 @@ class Outbox:
                 self._weight -= sum(draft.weight for draft in batch)
                 self._is_writing = self._is_stalled = False
                 _ring(self._waiting_for_batch)
+            # A lone frame goes at once, and those that follow it closely go together.
+            self._is_urgent.wait(LINGER_SECONDS)
 
     def _take_batch(self) -> list[_Draft]:
         with self._lock:

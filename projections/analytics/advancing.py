@@ -2,7 +2,7 @@
 
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from operator import itemgetter
@@ -57,21 +57,20 @@ class Advance:
         for places, is_last in self._batches(list(build.positions)):
             if self._recalled.is_set():
                 raise ConnectionException("the projection is closed")
-            facts = [
-                fact
-                for partition, found in groupby(places, itemgetter(0))
-                for fact in self._reader.load(partition, [place[2] for place in found])
-            ]
             positions = self._all_done(build) if is_last else self._done_with(build, places[-1])
             try:
-                build = self._commit(build, facts, positions)
+                build = self._commit(build, self._facts(places), positions)
             except DATABASE_FAULTS:
                 raise
             except Exception as error:
-                self._stop_at_fault(build, places, facts, error)
+                self._stop_at_fault(build, places, list(self._facts(places)), error)
             if progress:
                 progress(sum(build.positions), sum(self._all_done(build)))
         return build
+
+    def _facts(self, places: Sequence[Place]) -> Iterator[Fact]:
+        for partition, found in groupby(places, itemgetter(0)):
+            yield from self._reader.scan(partition, [place[2] for place in found])
 
     def _all_done(self, build: Build) -> list[int]:
         return list(map(max, build.positions, self._through))
@@ -102,7 +101,7 @@ class Advance:
                 window = {"partition": partition, "after": after, "through": min(after + _LISTED_SEQS, end)}
                 yield from self._connection.execute(_WANTED, filters | window).fetchall()
 
-    def _commit(self, build: Build, facts: Sequence[Fact], positions: list[int]) -> Build:
+    def _commit(self, build: Build, facts: Iterable[Fact], positions: list[int]) -> Build:
         with builds.transaction(self._connection) as child:
             batches.apply(child, self._projection, build, facts)
             return builds.save(child, build._replace(positions=positions))

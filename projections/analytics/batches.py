@@ -1,6 +1,7 @@
 """Handing one batch of events to a handler."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 from duckdb import DuckDBPyConnection
 from pydantic_core import to_json
@@ -29,21 +30,27 @@ _BATCH_COLUMNS = {
 
 
 def apply(
-    connection: DuckDBPyConnection, projection: Projection, build: Build, facts: Sequence[Fact]
+    connection: DuckDBPyConnection, projection: Projection, build: Build, facts: Iterable[Fact]
 ) -> None:
     """`facts` has every deletion of journal entries, whether or not the handler asked for those."""
     connection.execute(f"USE {quoted(build.schema)}")
-    deletions = [(fact.thread_id, fact.event) for fact in facts if type(fact.event) is JournalDeleted]
-    if deletions and JournalDeleted.kind not in projection.whole_kinds:
-        facts = [fact for fact in facts if type(fact.event) is not JournalDeleted]
-    if facts:
-        _handle(connection, projection, build, facts)
-    if deleted := [(thread_id, seq) for thread_id, event in deletions for seq in event.seqs]:
+    deleted: list[tuple[str, int]] = []
+
+    def is_for_handler(fact: Fact) -> bool:
+        if type(fact.event) is not JournalDeleted:
+            return True
+        deleted.extend((fact.thread_id, seq) for seq in fact.event.seqs)
+        return JournalDeleted.kind in projection.whole_kinds
+
+    wanted = filter(is_for_handler, facts)
+    if first := next(wanted, None):
+        _handle(connection, projection, build, chain([first], wanted))
+    if deleted:
         _remove_rows_of(connection, build, deleted)
 
 
 def _handle(
-    connection: DuckDBPyConnection, projection: Projection, build: Build, facts: Sequence[Fact]
+    connection: DuckDBPyConnection, projection: Projection, build: Build, facts: Iterable[Fact]
 ) -> None:
     handler = projection.handler
     if isinstance(handler, str):

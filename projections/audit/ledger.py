@@ -1,6 +1,6 @@
 """The few fields of each counted event that the promises are about, in DuckDB, which can spill to disk."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ def fill_ledger(replay: Projector) -> None:
             while position < end:
                 places, position = replay.counted_after(partition, position)
                 for batch in _batches(places):
-                    _add(connection, batch, replay.reader.load(partition, [place.seq for place in batch]))
+                    _add(connection, batch, replay.reader.scan(partition, [place.seq for place in batch]))
 
 
 def _batches(places: Sequence[Place]) -> Iterator[list[Place]]:
@@ -61,7 +61,7 @@ def _batches(places: Sequence[Place]) -> Iterator[list[Place]]:
     return (list(batch) for _, batch in groupby(places, lambda _: next(sizes) // _BATCH_BYTES))
 
 
-def _add(connection: DuckDBPyConnection, places: Sequence[Place], facts: Sequence[Fact]) -> None:
+def _add(connection: DuckDBPyConnection, places: Sequence[Place], facts: Iterable[Fact]) -> None:
     events: list[tuple[Any, ...]] = []
     files: list[tuple[Any, ...]] = []
     folders: list[tuple[Any, ...]] = []
