@@ -19,7 +19,7 @@ from threadlog.projections.state import (
 )
 from threadlog.schemas import control, runs
 from threadlog.schemas.base import Event, Fact
-from threadlog.schemas.checkpoints import CheckpointSaved, CheckpointsDeleted, StateEvent
+from threadlog.schemas.checkpoints import CheckpointSaved, CheckpointsDeleted, StateEvent, WritesSaved
 from threadlog.schemas.effects import EffectIntended, EffectSettled
 from threadlog.schemas.journal import DeliveryRecorded, JournalDeleted, JournalEntry
 from threadlog.schemas.values import dump_json
@@ -38,12 +38,12 @@ _TRANSITIONS = (
 def apply(thread: Thread, fact: Fact, commit_seq: int, changes: Changes) -> None:
     seq, stamp, event, size = fact
     place = (thread.thread_id, thread.partition, seq, commit_seq, event.kind, stamp.at, size)
-    # Comparing types first spares the commonest event pydantic's slow `isinstance`.
+    # Comparing types first spares the commonest events pydantic's slow `isinstance`.
     if type(event) is JournalEntry or type(event) is DeliveryRecorded:
         entry = Entry(seq, event.run_id, event.event_type, event.category, event.user_id, event.message_key)
         thread.journal.add(entry)
         changes.journal.append(place + entry[1:])
-    elif isinstance(event, StateEvent):
+    elif type(event) is CheckpointSaved or type(event) is WritesSaved:
         saved = _saved(seq, event)
         thread.checkpoints.add(saved)
         changes.checkpoints.append(place + saved[1:])
@@ -54,15 +54,14 @@ def apply(thread: Thread, fact: Fact, commit_seq: int, changes: Changes) -> None
 
 
 def _saved(seq: int, event: StateEvent) -> Saved:
-    is_checkpoint = isinstance(event, CheckpointSaved)
-    parent_id = event.parent_checkpoint_id if isinstance(event, CheckpointSaved) else None
+    parent_id = event.parent_checkpoint_id if type(event) is CheckpointSaved else None
     return Saved(
         seq,
         event.run_id,
         event.checkpoint_ns,
         event.checkpoint_id,
         parent_id,
-        not is_checkpoint,
+        type(event) is WritesSaved,
         event.pruned,
     )
 

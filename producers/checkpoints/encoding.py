@@ -11,6 +11,9 @@ from threadlog.schemas.checkpoints import StoredValue
 SKELETON = ""
 """The channel name of a checkpoint's own fields. They change all over at each step, and compress well."""
 
+SHARED_GROUP_BYTES = 4096
+"""A value can only refer to events that have a seq, so a larger write gets its seq before the next."""
+
 _MAX_SOURCES = 24
 _MAX_KNOWN = 96
 _SPARE_BYTES = 4 * 2**20
@@ -77,6 +80,13 @@ class Encoder:
             self._store(raw, [Piece(previous.seq, previous.slot, 0, len(data))], previous.depth + 1)
             return
         pieces, depth = self._difference(key, data)
+        if key[2] is None:
+            # A small write often shares a commit with its checkpoint, which then holds the bytes itself.
+            self.absorbed.update(
+                other
+                for other, known in self._recent.items()
+                if other[2] is not None and other[:2] == key[:2] and len(known.data) < SHARED_GROUP_BYTES
+            )
         # A flat list of pieces grows with the value, so a large value is flattened less often.
         if depth > min(max(_MIN_DEPTH_LIMIT, len(data) // _BYTES_PER_LEVEL), _MAX_DEPTH_LIMIT):
             pieces, depth = self._expander.expand(pieces), 0

@@ -7,6 +7,7 @@ from threadlog.log.facts import WouldBlock
 from threadlog.log.lru import WeightedCache
 from threadlog.producers.checkpoints.decoding import Decoder
 from threadlog.producers.checkpoints.encoding import (
+    SHARED_GROUP_BYTES,
     Encoder,
     Key,
     Known,
@@ -29,9 +30,6 @@ from threadlog.schemas.errors import LimitExceeded
 T = TypeVar("T")
 RECENT_BYTES = 96 * 2**20
 _NOTED_CHANNELS = 50_000
-
-# A value can only refer to events that have a seq, so a large one is given its seq before the next.
-_SHARED_GROUP_BYTES = 4096
 
 
 class StateStore:
@@ -93,7 +91,7 @@ class StateStore:
             decide,
             learn,
             fences,
-            joins_below_bytes=_SHARED_GROUP_BYTES,
+            joins_below_bytes=SHARED_GROUP_BYTES,
             size=size,
         )
         await self.engine.committer.run(command)
