@@ -43,6 +43,7 @@ WHERE NOT is_writes AND NOT pruned
 QUALIFY seq = max(seq) OVER (PARTITION BY thread_id, checkpoint_ns, checkpoint_id);
 
 -- A failed run that owed no file has a satisfied receipt, yet it delivered nothing.
+-- One that stopped to ask a person has not failed.
 CREATE VIEW deliveries AS
 SELECT
     thread_id, run_id, run.user_id,
@@ -50,6 +51,7 @@ SELECT
         WHEN receipt.seq IS NULL THEN IF(run.status IN ('pending', 'running'), 'pending', 'unproven')
         WHEN NOT receipt.satisfied THEN 'undelivered'
         WHEN run.status IN ('error', 'timeout', 'interrupted') AND receipt.presented = '[]'
+            AND run.stop_reason IS DISTINCT FROM 'awaiting_input'
             THEN 'undelivered'
         ELSE 'delivered'
     END AS status,

@@ -140,7 +140,8 @@ class Execution:
             intended = await supervise(scope, self._run_graph(scope, evidence, plan), deadline)
             if intended is not None and self.lease.stop_reason != "hold":
                 end = scope.entry("run.end", "outputs", {}, {"status": intended.outcome})
-                return await closing.finalize(scope, intended, [end])
+                asked = [scope.entry("run.question", "trace", asking.value) for asking in self.interrupts]
+                return await closing.finalize(scope, intended, [*asked, end])
         except _NOT_THE_GRAPHS_FAULT:
             raise
         except Exception as error:

@@ -36,6 +36,8 @@ class Journal(BaseCallbackHandler):
         run = self._scope.run
         metadata = {"caller": LEAD_AGENT, **self._scope.context.metadata}
         events = [self._scope.entry("run.start", "trace", {"chain": run.assistant_id}, metadata)]
+        if isinstance(graph_input, Command) and graph_input.resume is not None:
+            events.append(self._scope.entry("run.answer", "trace", graph_input.resume))
         for message in _messages_in(graph_input):
             if message.type == "human":
                 events += self._message(message, {"caller": LEAD_AGENT})

@@ -177,3 +177,13 @@ async def test_without_its_receipt_the_run_is_no_success_until_it_is_recovered(l
         {"run_status": "running", "status": "pending"}
     ]
     assert (await worker.wait("r1")).status == "success"
+
+
+async def test_a_question_to_a_person_and_its_answer_are_on_record(log, worker):
+    asking = await worker.run("questions", QUESTION, thread_id="t1")
+    await worker.resume("questions", {"approved": True}, thread_id="t1")
+
+    events = await log.events.list_by_thread("t1", event_types=["run.question", "run.answer"])
+    assert [event["content"] for event in events] == ["first?", {"approved": True}, "second?"]
+    delivery = await log.sql("SELECT status FROM deliveries WHERE run_id = ?", [asking.run_id])
+    assert delivery == [{"status": "delivered"}]
