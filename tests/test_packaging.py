@@ -1,10 +1,13 @@
 """What an installed copy holds."""
 
 import os
+import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+
+import threadlog
 
 ROOT = Path(__file__).parent.parent
 SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
@@ -37,3 +40,9 @@ print(loaded())
 """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True)
     assert printed.splitlines() == ["[]", "['duckdb', 'pydantic']"]
+
+
+def test_each_name_that_type_checkers_see_can_be_imported():
+    names = re.findall(r"import (\w+) as \1$", (ROOT / "threadlog" / "__init__.py").read_text(), re.MULTILINE)
+    assert "open" in names
+    assert [name for name in names if not hasattr(threadlog, name)] == []

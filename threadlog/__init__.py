@@ -8,6 +8,12 @@ from threadlog.schemas.errors import *  # noqa: F403
 if TYPE_CHECKING:
     from threadlog.handle import ThreadLog as ThreadLog
     from threadlog.handle import open as open
+    from threadlog.producers.stream.items import CAUGHT_UP_SENTINEL as CAUGHT_UP_SENTINEL
+    from threadlog.producers.stream.items import CUT_SENTINEL as CUT_SENTINEL
+    from threadlog.producers.stream.items import END_SENTINEL as END_SENTINEL
+    from threadlog.producers.stream.items import HEARTBEAT_SENTINEL as HEARTBEAT_SENTINEL
+    from threadlog.producers.stream.items import StreamEvent as StreamEvent
+    from threadlog.producers.stream.items import StreamGap as StreamGap
     from threadlog.producers.worker.context import RunContext as RunContext
     from threadlog.producers.worker.context import current_run as current_run
     from threadlog.producers.worker.effects import effect as effect
@@ -18,15 +24,23 @@ if TYPE_CHECKING:
     from threadlog.projections.analytics.tables import Tables as Tables
     from threadlog.projections.derived import HandlerFailed as HandlerFailed
     from threadlog.projections.derived import Projection as Projection
+    from threadlog.projections.feeds.subscription import CaughtUp as CaughtUp
     from threadlog.schemas.base import Fact as Fact
 
 # Imported on first use: DuckDB and LangGraph take most of a second, and many programs need only one.
 _MODULES = {
+    "CAUGHT_UP_SENTINEL": "threadlog.producers.stream.items",
+    "CUT_SENTINEL": "threadlog.producers.stream.items",
+    "CaughtUp": "threadlog.projections.feeds.subscription",
+    "END_SENTINEL": "threadlog.producers.stream.items",
     "Fact": "threadlog.schemas.base",
+    "HEARTBEAT_SENTINEL": "threadlog.producers.stream.items",
     "HandlerFailed": "threadlog.projections.derived",
     "Projection": "threadlog.projections.derived",
     "RunContext": "threadlog.producers.worker.context",
     "RunResult": "threadlog.producers.worker.result",
+    "StreamEvent": "threadlog.producers.stream.items",
+    "StreamGap": "threadlog.producers.stream.items",
     "Tables": "threadlog.projections.analytics.tables",
     "ThreadLog": "threadlog.handle",
     "Worker": "threadlog.producers.worker.worker",

@@ -1,6 +1,5 @@
 """What `log.at` returns: a read-only handle on an earlier moment."""
 
-import os
 from collections.abc import Callable
 from itertools import islice
 from typing import Any, NoReturn, TypeVar
@@ -94,7 +93,7 @@ class Past(Analytics, Recollection):
                 except InvalidInput:
                     self.close()  # A `with` that fails to enter never exits.
                     raise
-                self._engine, self._process_id = _ReadOnlyEngine(log, **self._settings), os.getpid()
+                self._engine = _ReadOnlyEngine(log, **self._settings)
                 log.on_erasure = self._start_over
             return super().engine
 
