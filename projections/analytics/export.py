@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+import duckdb
+
 from threadlog.projections.analytics import formats
 from threadlog.projections.analytics.results import Column, Query, Result, columns_of
 from threadlog.schemas.errors import InvalidInput, QueryFailed
@@ -16,8 +18,10 @@ from threadlog.schemas.errors import InvalidInput, QueryFailed
 _SUFFIXES = {".ndjson": "jsonl", ".pq": "parquet"}
 _SCRATCH = "export-{}.parquet"
 # A row group is held in memory, and DuckDB can bound it by bytes only if it may reorder the rows.
+# DuckDB 1 allows that only through a setting for the whole file.
 _IN_ORDER = "ROW_GROUP_SIZE 8192"
-_ANY_ORDER = "ROW_GROUP_SIZE_BYTES '16MB', PRESERVE_ORDER false"
+_BY_BYTES = "ROW_GROUP_SIZE_BYTES '16MB', PRESERVE_ORDER false"
+_ANY_ORDER = _IN_ORDER if duckdb.__version__.startswith("1.") else _BY_BYTES
 
 
 def _write_parquet(query: Query, file: IO[bytes]) -> int:

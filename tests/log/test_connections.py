@@ -20,6 +20,7 @@ def silent():
 @pytest.mark.parametrize("account", ["", "ada:hunter2@"], ids=["plain", "TLS"])
 async def test_a_silent_broker_is_a_bounded_wait_that_leaves_no_thread_or_password(silent, caplog, account):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "kafka")  # A command that ran in this process may have silenced it.
     before = set(threading.enumerate())
     with (
         pytest.raises(threadlog.LogUnavailable, match=r"no broker answered in 0\.5 s"),

@@ -5,7 +5,7 @@ from threadlog.cli.options import json_option, log_option, open_log
 from threadlog.cli.output import print_rows
 
 
-@click.group("subscriptions", invoke_without_command=True)
+@click.group("subscriptions", invoke_without_command=True, subcommand_metavar="[COMMAND] [ARGS]...")
 @json_option
 @log_option
 def command(as_json: bool) -> None:
