@@ -4,12 +4,13 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+from tests.brokers.compose import free_ports
 
 _UNPRIVILEGED_ID = 65534  # PostgreSQL refuses to run as root.
 _START_SECONDS = 60
@@ -42,7 +43,7 @@ def postgres_server(**settings):
             for path in (folder, folder / "password"):
                 os.chown(path, _UNPRIVILEGED_ID, _UNPRIVILEGED_ID)
             options |= {"user": _UNPRIVILEGED_ID, "group": _UNPRIVILEGED_ID, "extra_groups": []}
-        port = _free_port()
+        [port] = free_ports(1)
         settings = {"listen_addresses": "127.0.0.1", "port": port, "unix_socket_directories": "", **settings}
         initdb = [
             *(programs / "initdb", "--pgdata=data", "--username=postgres", "--pwfile=password"),
@@ -59,11 +60,6 @@ def postgres_server(**settings):
                     yield f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"
                 finally:
                     server.send_signal(signal.SIGQUIT)  # Ends its children too, and waits for no client.
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def _wait_until_ready(server, programs, port, output):

@@ -37,9 +37,16 @@ Recent = dict[Key, Known]
 """The values that a thread's next ones probably resemble, oldest first. Replaced, never changed."""
 
 
+def placed_at(seq: int, newest: Recent) -> Recent:
+    """An encoder's newest values, once its event has a seq."""
+    return {
+        key: known._replace(seq=seq) if known.seq == THIS_EVENT else known for key, known in newest.items()
+    }
+
+
 def with_newest(recent: Recent, newest: Recent, absorbed: Collection[Key] = ()) -> Recent:
     """Drop the absorbed values, and the oldest once they far outweigh the new ones."""
-    room = _SPARE_BYTES + 3 * max([0, *[len(known.data) for known in (recent | newest).values()]])
+    room = _SPARE_BYTES + 3 * max([len(known.data) for known in (recent | newest).values()], default=0)
     older: list[tuple[Key, Known]] = []
     for key, known in reversed(recent.items()):
         if key not in newest and key not in absorbed and len(known.data) <= room and len(older) < _MAX_KNOWN:

@@ -10,13 +10,12 @@ from threadlog.producers.checkpoints.encoding import (
     SHARED_GROUP_BYTES,
     Encoder,
     Key,
-    Known,
     Recent,
     is_worth_knowing,
+    placed_at,
     with_newest,
 )
 from threadlog.producers.checkpoints.messages import MessageCache
-from threadlog.producers.checkpoints.pieces import THIS_EVENT
 from threadlog.producers.checkpoints.serializing import MAX_STATE_BYTES, Raw, Serializer
 from threadlog.producers.command import Command
 from threadlog.producers.engine import Engine
@@ -80,11 +79,7 @@ class StateStore:
             return [event_type(**fields, values=encoder.values, literals=literals, cipher=cipher)]
 
         def learn(thread: Thread, facts: Sequence[Fact]) -> None:
-            seq = facts[0].seq
-            newest = {
-                key: Known(seq, *k[1:]) if k.seq == THIS_EVENT else k for key, k in encoder.newest.items()
-            }
-            self._learn(thread_id, newest, encoder.absorbed)
+            self._learn(thread_id, placed_at(facts[0].seq, encoder.newest), encoder.absorbed)
 
         command = Command(
             check_thread_id(thread_id),

@@ -6,7 +6,7 @@ from typing import Any
 from threadlog.importing.appending import Appender
 from threadlog.importing.holdings import Holdings
 from threadlog.importing.sources.records import SourceCheckpoint, SourceWrite
-from threadlog.producers.checkpoints.encoding import Encoder, Recent, is_worth_knowing, with_newest
+from threadlog.producers.checkpoints.encoding import Encoder, Recent, is_worth_knowing, placed_at, with_newest
 from threadlog.producers.checkpoints.pieces import LITERALS, THIS_EVENT, pieces_of
 from threadlog.producers.checkpoints.serializing import Raw
 from threadlog.projections.state import Address
@@ -49,9 +49,7 @@ class StateWriter:
 
     def commit(self) -> None:
         for fact, newest in zip(self._appender.commit(), self._pending, strict=True):
-            placed = {
-                key: k._replace(seq=fact.seq) if k.seq == THIS_EVENT else k for key, k in newest.items()
-            }
+            placed = placed_at(fact.seq, newest)
             self._recent = with_newest(self._recent, placed) if placed else self._recent
         self._pending, self._new_bytes, self._pending_bytes = [], 0, 0
 
